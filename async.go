@@ -1,0 +1,79 @@
+package ev
+
+import (
+	"net"
+	"sync/atomic"
+)
+
+// An Async is a watcher that other goroutines trigger. Unlike [Loop.Post] it merges
+// them, never allocates, and keeps Run alive while it is active.
+type Async struct {
+	Watcher
+	fn      func(*Async)
+	sent    atomic.Bool
+	receive func()
+}
+
+// NewAsync returns an inactive watcher that calls fn after [Async.Send].
+func (l *Loop) NewAsync(fn func(*Async)) *Async {
+	a := &Async{fn: fn}
+	a.loop, a.kind = l, a
+	a.receive = func() {
+		if a.sent.Store(false); a.Active() {
+			a.Feed(0)
+		}
+	}
+	return a
+}
+
+// Send may be called from any goroutine. Several sends may share one callback, but one
+// begins after the last of them, if the watcher is active. The error is [net.ErrClosed]
+// if the loop is closed.
+func (a *Async) Send() error {
+	if a.sent.Swap(true) {
+		return a.loop.mail.refusal()
+	}
+	return a.loop.Post(a.receive)
+}
+
+func (a *Async) start()        { a.activate() }
+func (a *Async) stop()         {}
+func (a *Async) invoke(Events) { a.fn(a) }
+
+// Go runs work on a new goroutine, and then done with its result on the loop. It keeps
+// Run alive until then. If the loop is closed first, done gets [net.ErrClosed] in
+// [Loop.Close] and the result is dropped. If it is closing already, Go returns that
+// error and runs neither function.
+func Go[T any](l *Loop, work func() (T, error), done func(T, error)) error {
+	return offload(l, work, done, func(T) {})
+}
+
+// offload is Go for a result that must be freed, by drop, if it comes too late.
+func offload[T any](l *Loop, work func() (T, error), done func(T, error), drop func(T)) error {
+	if l.closing {
+		return net.ErrClosed
+	}
+	finish := func(result T, err error) {
+		l.release()
+		done(result, err)
+	}
+	owed := l.newHook(Cleanup, func(*Watcher) { finish(*new(T), net.ErrClosed) }, nil)
+	owed.state = isInternal
+	owed.Start()
+	l.hold()
+	go func() {
+		result, err := work()
+		deliver := func() {
+			if !owed.Active() {
+				drop(result)
+				return
+			}
+			owed.Stop()
+			finish(result, err)
+		}
+		if l.Post(deliver) != nil {
+			drop(result)
+		}
+	}()
+	return nil
+}

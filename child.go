@@ -1,0 +1,31 @@
+package ev
+
+import (
+	"errors"
+	"os"
+)
+
+// NewChild returns an inactive watcher that stops and calls fn once p has exited. It does
+// not reap p: call Wait for that and for the status, which then does not block, unless an
+// [os/exec.Cmd] is still copying its output. The error says that p cannot be watched.
+func (l *Loop) NewChild(p *os.Process, fn func(*Watcher, error)) *Watcher {
+	var failure error
+	exited := func(w *Watcher) {
+		w.Stop()
+		fn(w, failure)
+	}
+	return l.newSource(exited, func(w *Watcher) func() {
+		fd, err := openProcess(p)
+		if failure = err; err != nil {
+			if errors.Is(err, os.ErrProcessDone) {
+				failure = nil
+			}
+			w.FeedLater(0)
+			return nil
+		}
+		exit := new(IO)
+		exit.init(l, fd, Read, isInternal|isImmediate, func(*IO, Events) { w.Feed(0) })
+		exit.Start()
+		return func() { _ = exit.Close() }
+	})
+}

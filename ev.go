@@ -1,0 +1,316 @@
+package ev
+
+import (
+	"container/list"
+	"errors"
+	"log/slog"
+	"math"
+	"net"
+	"sync"
+	"time"
+)
+
+// Options configure a [Loop]. The zero value is the best choice for most programs.
+type Options struct {
+	// Backend is "io_uring" (epoll, with reads and writes batched through a ring),
+	// "epoll" or "poll". Empty means $EV_BACKEND, or else the first of these that works.
+	Backend string
+	// Logger gets connections' opens and closes at debug level, and trouble at warn
+	// and error. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Loop waits for events and runs callbacks. It is not safe for concurrent use,
+// except for [Loop.Post] and [Loop.Call].
+type Loop struct {
+	backend backend
+	ring    *ring // nil where reads and writes are plain calls
+	logger  *slog.Logger
+	upper   layer
+	mail    mailbox
+	files   fileMonitor
+
+	anfds     []anfd
+	fdchanges []int32
+
+	pendings [priorities]queue
+	occupied uint8 // bit i is set while pendings[i] holds a watcher
+	later    queue
+
+	timers     wheel
+	unstamped  []*Timer // started since the clock was last read
+	timerOrder uint64
+
+	hooks [hookLists]list.List
+
+	clock     func() time.Duration // monotonic
+	wallClock func() time.Time
+	now       time.Duration
+	wallNow   time.Time // zero until Now is asked in this iteration
+	breathed  time.Duration // when other goroutines last had a turn; never: during the last poll
+
+	refs     int   // referenced watchers, and holds
+	depth    int   // nested Runs
+	breaking Scope // a set
+	closing  bool
+	closed   bool
+	stats    Stats
+}
+
+// A layer is what is built on the loop, which knows nothing else about it.
+type layer interface {
+	flush() // runs last before each poll and when Run returns; calls no user code
+	close() // runs first in Close
+}
+
+const (
+	never time.Duration = math.MaxInt64
+
+	// Timers that follow each other more closely than this share a wake-up.
+	shortestWait = 100 * time.Microsecond
+	// A longer timeout would overflow some system call.
+	longestWait = 24 * time.Hour
+	// A loop that never sleeps lets other goroutines run this often.
+	longestBreath = time.Millisecond
+	// Posted functions that keep posting cannot hold up Close for longer than this.
+	closingRounds = 100
+)
+
+// New returns a loop that holds a few descriptors until it is closed.
+func New(o Options) (*Loop, error) {
+	epoch := time.Now()
+	l := &Loop{logger: o.Logger, wallClock: time.Now}
+	l.clock = func() time.Duration { return time.Since(epoch) }
+	if err := l.openBackend(o.Backend); err != nil {
+		return nil, err
+	}
+	if err := l.mail.open(l); err != nil {
+		l.closeBackend()
+		return nil, err
+	}
+	return l, nil
+}
+
+// Default returns the process's shared loop, and panics if it cannot be made.
+func Default() *Loop { return defaultLoop() }
+
+var defaultLoop = sync.OnceValue(func() *Loop {
+	l, err := New(Options{})
+	if err != nil {
+		panic(err)
+	}
+	return l
+})
+
+// A Mode says when [Loop.Run] returns by itself.
+type Mode uint8
+
+// The modes of [Loop.Run].
+const (
+	UntilDone Mode = iota // when nothing is left to wait for
+	Forever               // never: it stays for what other goroutines post
+	Once                  // after one iteration, which may block and may run no callback
+	NoWait                // after one iteration that does not block
+)
+
+// Run runs the loop on the calling goroutine. Nothing is left to wait for when no
+// referenced watcher is active, no server or connection is open, nothing is pending or
+// posted, and no result of [Go] is owed.
+//
+// A callback may call Run again; the nested Run first finishes the callbacks that were
+// due. A panic in a watcher's callback passes through Run and leaves the loop usable.
+// The error is the backend's, or [net.ErrClosed] if the loop was closed beforehand.
+func (l *Loop) Run(mode Mode) error {
+	if l.mail.isPolling() {
+		return errors.New("ev: the loop is running on another goroutine")
+	}
+	if l.closing {
+		return net.ErrClosed
+	}
+	defer l.leave(l.enter())
+	single := mode == Once || mode == NoWait
+	mayBlock := mode != NoWait && (mode != Once || l.occupied == 0)
+	for l.invokePending(); l.breaking == 0; {
+		if err := l.iterate(mayBlock, mode == Forever); err != nil {
+			return err
+		}
+		if single || mode == UntilDone && !l.alive() {
+			break
+		}
+	}
+	return nil
+}
+
+// iterate is one iteration of the loop.
+func (l *Loop) iterate(mayBlock, stay bool) error {
+	l.stats.Iterations++
+	fedEarlier := l.later.tail
+	l.queueHooks(Prepare)
+	if l.invokePending(); l.breaking != 0 {
+		return nil
+	}
+	l.promoteLater(fedEarlier)
+	l.flush()
+	l.fdReify()
+	l.updateClock()
+	if err := l.poll(l.waitTime(mayBlock && (stay || l.refs > 0))); err != nil {
+		return err
+	}
+	l.updateClock()
+	l.timersReify()
+	l.idleReify()
+	l.queueChecks()
+	l.invokePending()
+	return nil
+}
+
+func (l *Loop) enter() (outer Scope) {
+	l.depth++
+	outer, l.breaking = l.breaking, 0
+	l.updateClock()
+	return outer
+}
+
+func (l *Loop) leave(outer Scope) {
+	l.flush()
+	l.updateClock()
+	l.breaking = outer | l.breaking&BreakAll
+	if l.depth--; l.depth == 0 {
+		l.breaking = 0
+		if l.closing {
+			l.teardown()
+		}
+	}
+}
+
+func (l *Loop) flush() {
+	if l.upper != nil {
+		l.upper.flush()
+	}
+}
+
+func (l *Loop) alive() bool {
+	return l.refs > 0 || l.occupied != 0 || l.later.live > 0 || l.mail.hasPosts()
+}
+
+// hold keeps Run alive, for something that is not a watcher, until release.
+func (l *Loop) hold()    { l.refs++ }
+func (l *Loop) release() { l.refs-- }
+
+func (l *Loop) waitTime(mayBlock bool) time.Duration {
+	if !mayBlock || l.occupied != 0 || l.later.live > 0 || l.hooks[Idle].Len() > 0 {
+		return 0
+	}
+	switch next := l.timers.earliest(); {
+	case next == never:
+		return never
+	case next <= l.now:
+		return 0
+	default:
+		return max(next-l.now, shortestWait)
+	}
+}
+
+func (l *Loop) poll(wait time.Duration) error {
+	if !l.mail.beginPoll(wait > 0) {
+		wait = 0
+	}
+	defer l.mail.endPoll()
+	return l.backend.poll(wait)
+}
+
+// outOfBreath reports whether the loop has kept its thread long enough to owe the
+// program's other goroutines a turn. The backend then gives it.
+func (l *Loop) outOfBreath() bool {
+	if l.breathed = min(l.breathed, l.now); l.now-l.breathed < longestBreath {
+		return false
+	}
+	l.breathed = never
+	return true
+}
+
+// updateClock reads the clock, and starts the count of the timers that waited for that.
+func (l *Loop) updateClock() {
+	l.now, l.wallNow = l.clock(), time.Time{}
+	l.stampTimers()
+}
+
+// Now returns the time at which this iteration's poll ended, which is the same for all
+// its callbacks. Outside Run it is the present time.
+func (l *Loop) Now() time.Time {
+	if l.depth == 0 {
+		return l.wallClock()
+	}
+	if l.wallNow.IsZero() {
+		l.wallNow = l.wallClock().Add(l.now - l.clock())
+	}
+	return l.wallNow
+}
+
+// A Scope says how much [Loop.Break] ends.
+type Scope uint8
+
+// The scopes of [Loop.Break].
+const (
+	BreakOne Scope = 1 << iota // the innermost Run, after this iteration's callbacks
+	BreakAll                   // every Run, likewise
+	BreakNow                   // the innermost Run, after this callback; the rest stay pending
+)
+
+// Break makes Run return. Outside Run it does nothing, so other goroutines post it.
+func (l *Loop) Break(s Scope) {
+	if l.depth > 0 {
+		l.breaking |= s
+	}
+}
+
+// Close closes the loop's servers and connections as [Server.Close] does, runs the
+// [Cleanup] hooks and every function that Post has accepted, and frees the loop's
+// descriptors. Called from a callback, it ends every Run and does this as the last one
+// returns. Closing again does nothing. The error is always nil.
+func (l *Loop) Close() error {
+	l.closing = true
+	if l.Break(BreakAll); l.depth == 0 {
+		l.teardown()
+	}
+	return nil
+}
+
+// teardown can be interrupted by a callback's panic, and goes on at the next Close.
+func (l *Loop) teardown() {
+	if l.closed {
+		return
+	}
+	l.depth++ // a Close from one of these callbacks must not begin again
+	defer func() { l.depth, l.breaking = 0, 0 }()
+	l.dropPending()
+	l.runPosts() // what was sent before Close still reaches its connection
+	if l.upper != nil {
+		l.upper.close()
+	}
+	l.runCleanups()
+	for round := 0; round < closingRounds && l.mail.hasPosts(); round++ {
+		l.runPosts()
+	}
+	l.mail.refuse()
+	l.runPosts()
+	l.runCleanups()
+	l.stopSources()
+	l.mail.close()
+	l.closeBackend()
+	l.closed = true
+}
+
+// Stats describe a loop. They do not count the watchers that the package uses itself.
+type Stats struct {
+	Backend     string // "io_uring", "epoll" or "poll"
+	Supports    Events // which of Edge and Hangup the backend has in full
+	Iterations  uint64
+	Active      int // watchers that are started
+	Pending     int // watchers whose callback is due
+	PeakActive  int
+	PeakPending int
+}
+
+// Stats returns the loop's counters.
+func (l *Loop) Stats() Stats { return l.stats }

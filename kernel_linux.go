@@ -1,0 +1,67 @@
+package ev
+
+import (
+	"errors"
+	"os"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// backends lists the choices, best first.
+var backends = []backendChoice{
+	{"io_uring", Edge | Hangup, openEpollWithRing},
+	{"epoll", Edge | Hangup, openEpoll},
+	{"poll", Hangup, openPoll},
+}
+
+const pollPeerClosed = unix.POLLRDHUP
+
+func openEpollWithRing(l *Loop) (backend, error) {
+	r, err := openRing()
+	if err != nil {
+		return nil, err
+	}
+	b, err := openEpoll(l)
+	if err != nil {
+		r.close()
+		return nil, err
+	}
+	l.ring = r
+	return b, nil
+}
+
+func pollFor(fds []unix.PollFd, wait time.Duration) (int, error) {
+	timeout := unix.NsecToTimespec(int64(wait))
+	return unix.Ppoll(fds, &timeout, nil)
+}
+
+// openBell returns a descriptor that becomes readable when the other is written to.
+func openBell() (ear, bell int, err error) {
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	return fd, fd, os.NewSyscallError("eventfd", err)
+}
+
+// openProcess returns a descriptor that is readable once p has exited.
+func openProcess(p *os.Process) (fd int, err error) {
+	var dupErr error
+	err = p.WithHandle(func(pidfd uintptr) { fd, dupErr = unix.FcntlInt(pidfd, unix.F_DUPFD_CLOEXEC, 0) })
+	if err != nil && errors.Is(p.Signal(unix.Signal(0)), os.ErrProcessDone) {
+		return -1, os.ErrProcessDone
+	}
+	return fd, errors.Join(err, os.NewSyscallError("fcntl", dupErr))
+}
+
+// recv and send go round the scheduler, since they cannot block. They never see EINTR.
+func recv(fd int32, p []byte, flags int) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)),
+		uintptr(flags|unix.MSG_DONTWAIT), 0, 0)
+	return max(int(n), 0), errno
+}
+
+func send(fd int32, p []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)),
+		unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, 0, 0)
+	return max(int(n), 0), errno
+}

@@ -1,0 +1,166 @@
+package ev
+
+import (
+	"encoding/binary"
+	"net"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// A mailbox is the one way into a loop from other goroutines.
+type mailbox struct {
+	mu      sync.Mutex
+	posts   []func()
+	polling bool
+	asleep  bool // the poll may block, and no one has rung yet
+	refused bool
+	bell    int // the descriptor that wakes the loop when written to
+
+	_ [64]byte // keeps the senders' cache line apart from the loop's
+
+	ear    IO
+	runner *Watcher
+	batch  []func() // taken from posts, and run up to next
+	next   int
+}
+
+func (m *mailbox) open(l *Loop) error {
+	ear, bell, err := openBell()
+	if err != nil {
+		return err
+	}
+	m.bell, m.runner = bell, l.newTask(m.run)
+	m.ear.init(l, ear, Read, isInternal|isImmediate, func(w *IO, _ Events) {
+		var rings [64]byte
+		_, _ = unix.Read(w.Fd(), rings[:]) // only to silence it
+	})
+	m.ear.Start()
+	return nil
+}
+
+// Post runs fn on the loop. It may be called from any goroutine, and does not wait.
+//
+// If it returns nil, fn runs exactly once, in a later iteration or in [Loop.Close], and
+// after all that the same goroutine posted or sent before. Otherwise the loop is closed
+// and the error is [net.ErrClosed]. The queue has no bound; [Loop.Call] paces a sender.
+func (l *Loop) Post(fn func()) error {
+	if fn == nil {
+		panic("ev: Post of a nil function")
+	}
+	m := &l.mail
+	m.mu.Lock()
+	if m.refused {
+		m.mu.Unlock()
+		return net.ErrClosed
+	}
+	m.posts = append(m.posts, fn)
+	if m.asleep {
+		m.asleep = false
+		m.ring() // under the lock, so that Close cannot free the descriptor first
+	}
+	m.mu.Unlock()
+	return nil
+}
+
+// Call must not be called on a loop: it is [Loop.Post], and then waits until fn has
+// returned. When Call(w.Stop) returns, w's callback is not running and will not run.
+func (l *Loop) Call(fn func()) error {
+	done := make(chan struct{})
+	err := l.Post(func() {
+		defer close(done)
+		fn()
+	})
+	if err == nil {
+		<-done
+	}
+	return err
+}
+
+func (m *mailbox) ring() {
+	var one [8]byte
+	binary.NativeEndian.PutUint64(one[:], 1)
+	_, _ = unix.Write(m.bell, one[:]) // it fails only when it is ringing already
+}
+
+// beginPoll reports whether the poll may block, and if so has senders ring the bell.
+func (m *mailbox) beginPoll(wantsToBlock bool) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.polling, m.asleep = true, wantsToBlock && len(m.posts) == 0
+	return m.asleep
+}
+
+// endPoll takes what has been posted, and queues it to be run.
+func (m *mailbox) endPoll() {
+	m.mu.Lock()
+	m.polling, m.asleep = false, false
+	if len(m.posts) > 0 && len(m.batch) == 0 {
+		m.posts, m.batch = m.batch, m.posts
+	}
+	m.mu.Unlock()
+	if len(m.batch) > 0 {
+		m.runner.Feed(0)
+	}
+}
+
+func (m *mailbox) run() {
+	l := m.runner.loop
+	for m.runner.feedFirst(); m.next < len(m.batch); {
+		if l.preempted() {
+			return
+		}
+		fn := m.batch[m.next]
+		m.batch[m.next] = nil
+		m.next++
+		fn()
+	}
+	m.runner.clearPending()
+	if m.batch, m.next = m.batch[:0], 0; cap(m.batch) > 1<<20 {
+		m.batch = nil // one flood must not cost its memory for ever
+	}
+}
+
+// runPosts runs what has been posted so far, without a poll.
+func (l *Loop) runPosts() {
+	if len(l.mail.batch) > 0 { // left over from a Run that was cut short
+		l.mail.runner.Feed(0)
+		l.invokePending()
+	}
+	l.mail.endPoll()
+	l.invokePending()
+}
+
+func (m *mailbox) hasPosts() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.posts) > 0
+}
+
+func (m *mailbox) isPolling() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.polling
+}
+
+func (m *mailbox) refusal() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.refused {
+		return net.ErrClosed
+	}
+	return nil
+}
+
+func (m *mailbox) refuse() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.refused = true
+}
+
+func (m *mailbox) close() {
+	if m.bell != m.ear.Fd() {
+		_ = unix.Close(m.bell)
+	}
+	_ = m.ear.Close()
+}

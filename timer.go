@@ -1,0 +1,107 @@
+package ev
+
+import "time"
+
+// A Timer calls back after a delay on the monotonic clock, once or repeatedly.
+//
+// It never fires early. The timers that one iteration starts count from a single reading
+// of the clock, taken just before the next poll. Those due together fire in the order of
+// their deadlines, then of their starts, and after I/O of the same priority.
+type Timer struct {
+	Watcher
+	at            time.Duration // the deadline, on the loop's clock
+	order         uint64        // breaks ties
+	next          *Timer        // in its slot of the wheel
+	link          **Timer       // what points to it there; nil outside the wheel
+	after, repeat time.Duration
+	fn            func(*Timer)
+}
+
+// NewTimer returns an inactive timer that calls fn when after has passed since Start.
+// If repeat is positive it then does so at that interval, without drift, skipping the
+// ticks that it is too late for. Otherwise it is inactive by the time of the call.
+func (l *Loop) NewTimer(after, repeat time.Duration, fn func(*Timer)) *Timer {
+	t := &Timer{after: after, repeat: repeat, fn: fn}
+	t.loop, t.kind = l, t
+	return t
+}
+
+func (l *Loop) newInternalTimer(fn func()) *Timer {
+	t := l.NewTimer(0, 0, func(*Timer) { fn() })
+	t.state = isInternal
+	return t
+}
+
+// Reset starts the timer anew with another delay, and cancels its callback if that is
+// due. Pushing a deadline back is cheap enough to do for every message.
+func (t *Timer) Reset(after time.Duration) {
+	t.clearPending()
+	if t.after = after; t.Active() {
+		t.awaitStamp()
+	} else {
+		t.Start()
+	}
+}
+
+// Remaining returns the time until the timer is due, or 0 if it is inactive.
+func (t *Timer) Remaining() time.Duration {
+	switch {
+	case !t.Active():
+		return 0
+	case t.state&isUnstamped != 0:
+		return max(t.after, 0)
+	default:
+		return max(t.at-t.loop.clock(), 0)
+	}
+}
+
+func (t *Timer) start() {
+	t.activate()
+	t.awaitStamp()
+}
+
+func (t *Timer) stop()         { t.unlink() }
+func (t *Timer) invoke(Events) { t.fn(t) }
+
+// awaitStamp leaves the deadline to the next reading of the clock, as fdChange leaves a
+// system call to fdReify.
+func (t *Timer) awaitStamp() {
+	l := t.loop
+	l.timerOrder++
+	t.order = l.timerOrder
+	if t.state&isUnstamped == 0 {
+		t.state |= isUnstamped
+		l.unstamped = append(l.unstamped, t)
+	}
+	if l.depth == 0 {
+		l.updateClock()
+	}
+}
+
+func (l *Loop) stampTimers() {
+	for i, t := range l.unstamped {
+		l.unstamped[i] = nil
+		if t.state &^= isUnstamped; t.Active() {
+			l.timers.schedule(t, deadline(l.now, t.after))
+		}
+	}
+	l.unstamped = l.unstamped[:0]
+}
+
+// deadline adds a delay to a time, and stops short of never.
+func deadline(from, delay time.Duration) time.Duration {
+	return from + min(max(delay, 0), never-1-from)
+}
+
+// timersReify queues the timers that are due.
+func (l *Loop) timersReify() {
+	l.timers.expire(l.now, func(t *Timer) {
+		if t.repeat > 0 {
+			lastTick := l.now - (l.now-t.at)%t.repeat
+			l.timers.schedule(t, deadline(lastTick, t.repeat))
+		} else {
+			t.deactivate()
+		}
+		t.Feed(0)
+	})
+}

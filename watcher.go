@@ -1,0 +1,131 @@
+package ev
+
+// A Watcher is what all kinds of watcher have in common. It is made inactive, is active
+// from Start to Stop, and is pending from an event until its callback begins. The loop
+// keeps no pointer to a watcher that is neither, so there is nothing to free.
+type Watcher struct {
+	// Data is the user's.
+	Data any
+
+	loop     *Loop
+	kind     kind
+	position uint32 // in its queue, while pending or later
+	state    watcherState
+	priority int8
+	revents  Events // gathered while pending or later
+}
+
+// A kind is the part of a watcher that knows its source of events and its callback.
+type kind interface {
+	start() // calls activate, unless it fails
+	stop()
+	invoke(Events)
+}
+
+type watcherState uint8
+
+const (
+	isActive watcherState = 1 << iota
+	isPending
+	isLater
+	isUnreferenced
+	isInternal  // the package's own: keeps no Run alive and is not counted
+	isImmediate // an internal IO that is called from the poll, without being queued
+	isUnstamped // a timer that is in Loop.unstamped
+)
+
+const (
+	maxPriority = 2
+	priorities  = 2*maxPriority + 1
+)
+
+// Start makes the watcher active, unless it is so already or its loop is closed.
+func (w *Watcher) Start() {
+	if !w.Active() && !w.loop.closed {
+		w.kind.start()
+	}
+}
+
+// Stop makes the watcher inactive and cancels its callback if that is due.
+func (w *Watcher) Stop() {
+	w.clearPending()
+	if w.Active() {
+		w.deactivate()
+		w.kind.stop()
+	}
+}
+
+// Active reports whether the watcher is started.
+func (w *Watcher) Active() bool { return w.state&isActive != 0 }
+
+// Pending reports whether the watcher's callback is due, in this iteration or the next.
+func (w *Watcher) Pending() bool { return w.state&(isPending|isLater) != 0 }
+
+// Feed makes the callback due before the next poll, whether or not the watcher is
+// active. Events fed to a pending watcher are merged into one call. Only an [IO] is told
+// of ev; pass 0 to the others.
+func (w *Watcher) Feed(ev Events) {
+	w.revents |= ev
+	if w.state&isPending == 0 {
+		w.dequeue()
+		w.enqueue(false)
+	}
+}
+
+// FeedLater is like Feed, but the callback runs in the next iteration, after a poll that
+// does not block. A watcher may therefore feed itself for ever without starving others.
+func (w *Watcher) FeedLater(ev Events) {
+	w.revents |= ev
+	if !w.Pending() {
+		w.state |= isLater
+		w.loop.later.pushBack(w)
+		w.countPending(+1)
+	}
+}
+
+// SetPriority sets the priority, from -2 to 2; the default is 0. Callbacks that are due
+// run from the highest priority down, and in the order of their events within one. All
+// of them run before the next poll.
+func (w *Watcher) SetPriority(p int) {
+	priority := int8(min(max(p, -maxPriority), maxPriority))
+	if w.state&isPending == 0 || priority == w.priority {
+		w.priority = priority
+		return
+	}
+	w.dequeue()
+	w.priority = priority
+	w.enqueue(false)
+}
+
+// SetRef says whether the watcher keeps Run alive while it is active. By default it does.
+func (w *Watcher) SetRef(keepsAlive bool) {
+	w.loop.refs -= w.refs()
+	if w.state &^= isUnreferenced; !keepsAlive {
+		w.state |= isUnreferenced
+	}
+	w.loop.refs += w.refs()
+}
+
+func (w *Watcher) refs() int {
+	if w.state&(isActive|isUnreferenced|isInternal) == isActive {
+		return 1
+	}
+	return 0
+}
+
+func (w *Watcher) activate() {
+	w.state |= isActive
+	if l := w.loop; w.state&isInternal == 0 {
+		l.refs += w.refs()
+		l.stats.Active++
+		l.stats.PeakActive = max(l.stats.PeakActive, l.stats.Active)
+	}
+}
+
+func (w *Watcher) deactivate() {
+	if l := w.loop; w.state&isInternal == 0 {
+		l.refs -= w.refs()
+		l.stats.Active--
+	}
+	w.state &^= isActive
+}

@@ -1,0 +1,5 @@
+//go:build !race
+
+package ev
+
+const raceEnabled = false

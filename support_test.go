@@ -1,0 +1,105 @@
+package ev
+
+import (
+	"log/slog"
+	"os"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait for a condition. Only a failing test uses it up.
+const patience = 30 * time.Second
+
+// eachBackend runs test once for every backend, or only for $EV_BACKEND, with a new loop.
+// It sets that variable, so further loops, groups and child processes use the same one.
+func eachBackend(t *testing.T, test func(t *testing.T, l *Loop)) {
+	t.Helper()
+	only := os.Getenv("EV_BACKEND")
+	for _, b := range backends {
+		if only != "" && only != b.name {
+			continue
+		}
+		t.Run(b.name, func(t *testing.T) {
+			t.Setenv("EV_BACKEND", b.name)
+			if b.name == "io_uring" {
+				probe, err := New(Options{})
+				if err != nil {
+					t.Skip(err)
+				}
+				check(t, probe.Close())
+			}
+			test(t, newLoop(t))
+		})
+	}
+}
+
+// newLoop returns a silent loop that is closed when the test ends.
+func newLoop(t testing.TB) *Loop {
+	t.Helper()
+	l, err := New(Options{Logger: slog.New(slog.DiscardHandler)})
+	check(t, err)
+	t.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// runUntil runs l on the test's goroutine until done, which it asks after each iteration.
+func runUntil(t testing.TB, l *Loop, done func() bool) {
+	t.Helper()
+	tick := l.NewTimer(time.Millisecond, time.Millisecond, func(*Timer) {}) // done may depend on other goroutines
+	tick.Start()
+	defer tick.Stop()
+	for end := time.Now().Add(patience); !done(); {
+		if time.Now().After(end) {
+			t.Fatal("the condition never held")
+		}
+		check(t, l.Run(Once))
+	}
+}
+
+// runInBackground runs l on another goroutine until the test ends, and then closes it.
+// From here on the test reaches the loop through Call and Post alone.
+func runInBackground(t testing.TB, l *Loop) {
+	ended := make(chan error, 1)
+	go func() { ended <- l.Run(Forever) }()
+	t.Cleanup(func() {
+		_ = l.Post(func() { _ = l.Close() }) // fails if the test has closed it
+		check(t, receive(t, ended))
+	})
+}
+
+// receive returns the next value from c.
+func receive[T any](t testing.TB, c <-chan T) T {
+	t.Helper()
+	select {
+	case v := <-c:
+		return v
+	case <-time.After(patience):
+		t.Fatal("nothing was received")
+		panic("unreachable")
+	}
+}
+
+// eventually waits until cond holds.
+func eventually(t testing.TB, what string, cond func() bool) {
+	t.Helper()
+	for end := time.Now().Add(patience); !cond(); time.Sleep(time.Millisecond) {
+		if time.Now().After(end) {
+			t.Fatal("never true: " + what)
+		}
+	}
+}
+
+// openFDs counts the process's descriptors.
+func openFDs(t testing.TB) int {
+	t.Helper()
+	entries, err := os.ReadDir("/dev/fd")
+	check(t, err)
+	return len(entries)
+}

@@ -46,7 +46,7 @@ type Loop struct {
 	clock     func() time.Duration // monotonic
 	wallClock func() time.Time
 	now       time.Duration
-	wallNow   time.Time // zero until Now is asked in this iteration
+	wallNow   time.Time     // zero until Now is asked in this iteration
 	breathed  time.Duration // when other goroutines last had a turn; never: during the last poll
 
 	refs     int   // referenced watchers, and holds

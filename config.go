@@ -1,0 +1,111 @@
+package ev
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"net"
+	"time"
+)
+
+// A Config holds the callbacks and limits of connections. Many may share one, on any
+// loops, so it must not be changed once it is in use. Every field is optional.
+//
+// A connection's callbacks run on its loop, and never inside one another. A panic in one
+// is logged and closes that connection.
+type Config struct {
+	// Split cuts the input into messages. Nil delivers bytes as they come.
+	Split Splitter
+
+	// OnOpen runs first, once the connection is made and any TLS handshake is done.
+	OnOpen func(c *Conn)
+	// OnMessage gets each message, which is valid only until it returns.
+	OnMessage func(c *Conn, msg []byte)
+	// OnDrain runs whenever all that was written has been handed to the kernel.
+	OnDrain func(c *Conn)
+	// OnEOF runs after the last message, once the peer has finished sending and the
+	// connection is not paused. Writing still works. Nil closes the connection.
+	OnEOF func(c *Conn)
+	// OnShutdown runs after [Server.Shutdown]. Nil closes the connection as soon as it
+	// is between two messages and not paused.
+	OnShutdown func(c *Conn)
+	// OnClose runs last, exactly once, for every connection that had its OnOpen or came
+	// from Dial or Adopt. The reason is nil after Close or Detach; [io.EOF] if the peer's
+	// EOF ended it; [net.ErrClosed] if its server or loop did, or its dial was cancelled;
+	// [os.ErrDeadlineExceeded] after a timeout; or what else went wrong. If some output is
+	// not known to have got through, the reason also matches [ErrUnsent].
+	OnClose func(c *Conn, reason error)
+
+	// MaxMessage is the size of the largest message, at most 1 GiB; 0 means 16 MiB. A
+	// larger one closes the connection with [ErrTooLarge] as soon as its size is known.
+	MaxMessage int
+	// HighWater holds back an accepted connection's input, between two messages, while
+	// more output than this is waiting; 0 means 256 KiB. Negative turns that off, for
+	// clients that write everything before they read. Other connections always read, so
+	// that two ends with full queues cannot wait for each other.
+	HighWater int
+	// MaxBuffered is the most output that may wait in memory; 0 means 64 MiB. A write
+	// that would pass it aborts the connection with [ErrOverflow].
+	MaxBuffered int
+	// MaxConns stops a server from accepting while it has so many connections; 0 means no limit.
+	MaxConns int
+	// IdleTimeout closes a connection on which no byte has moved for so long; 0 means never.
+	IdleTimeout time.Duration
+
+	// TLS turns on TLS. An accepted connection is the server and a dialed one the client,
+	// by default of the host that it dialed. An adopted one is the client if ServerName
+	// or InsecureSkipVerify is set. The handshake may take 10 s, or IdleTimeout if that is
+	// less, and callbacks in the tls.Config run on a goroutine of its own.
+	TLS *tls.Config
+	// Dialer makes the connections of Dial. A zero Timeout means 30 s.
+	Dialer *net.Dialer
+	// Workers are the loops that a server spreads its connections over. Nil means its own.
+	Workers *Group
+
+	// A protocol that keeps state sets attach, which gives each connection a copy of the
+	// Config that leads to its session.
+	attach  func(*Conn, *Config) *Config
+	session session
+	shared  any // what all the sessions share
+}
+
+// A session is a protocol's state for one connection.
+type session interface {
+	// reject is told that input has ended in an error, and closes the connection once the
+	// replies that it owes are written.
+	reject(error)
+	// owesReply reports whether the peer is silent because it waits for this end.
+	owesReply() bool
+}
+
+// The errors that this package adds to the standard ones.
+var (
+	ErrTooLarge = errors.New("ev: message too large")
+	ErrOverflow = errors.New("ev: too much output is waiting")
+	ErrUnsent   = errors.New("ev: output was not delivered")
+)
+
+func (c *Config) maxMessage() int  { return min(cmp.Or(c.MaxMessage, 16<<20), 1<<30) }
+func (c *Config) highWater() int64 { return int64(cmp.Or(c.HighWater, 256<<10)) }
+func (c *Config) maxBuffered() int64 {
+	return int64(cmp.Or(c.MaxBuffered, 64<<20))
+}
+
+// within shortens one of the package's own timeouts to IdleTimeout.
+func (c *Config) within(timeout time.Duration) time.Duration {
+	if c.IdleTimeout > 0 {
+		return min(timeout, c.IdleTimeout)
+	}
+	return timeout
+}
+
+// timeouts are the fixed ones. Each loop has a copy, which tests shorten.
+type timeouts struct{ connect, handshake, header, stall, linger time.Duration }
+
+var defaultTimeouts = timeouts{
+	connect:   30 * time.Second,
+	handshake: 10 * time.Second,
+	header:    10 * time.Second,
+	stall:     2 * time.Minute,
+	linger:    5 * time.Second,
+}

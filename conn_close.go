@@ -1,0 +1,330 @@
+package ev
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A closer is the state of a connection that is on its way out.
+type closer struct {
+	reason   error
+	lost     bool          // some output will not arrive
+	trailer  int64         // bytes at the end of the output that are not the user's
+	left     int64         // the output still undelivered when last looked at
+	progress time.Duration // when that last changed
+	onDetach func(net.Conn, []byte, error)
+	detached net.Conn
+}
+
+// Close ends the connection in good order, and returns at once. No more input is
+// delivered. All that was written is sent, followed by EOF. Input is then discarded until
+// the peer closes too, for at most 5 s after the last byte has reached it, since closing
+// over unread input would destroy the end of the output. Close gives up on a peer that
+// takes nothing for 2 minutes. IdleTimeout shortens both times.
+//
+// Before OnOpen it cancels the dial, unless something has been written. The error is
+// [net.ErrClosed] if the connection is closing already; the outcome goes to OnClose.
+func (c *Conn) Close() error {
+	if c.is(closing | detaching | ended) {
+		return net.ErrClosed
+	}
+	c.closeFor(nil)
+	return nil
+}
+
+func (c *Conn) closeFor(reason error) {
+	if c.is(closing | detaching | ended) {
+		return
+	}
+	c.refuseSends()
+	switch {
+	case c.is(broken):
+		c.end(c.extra.reason)
+	case c.is(connecting|handshaking) && c.Buffered() == 0:
+		c.end(cmp.Or(reason, net.ErrClosed))
+	default:
+		c.state = c.state&^(openOwed|timed) | closing | finWanted
+		c.extras().reason, c.extra.left = reason, -1
+		c.flushSoon()
+	}
+}
+
+// CloseWrite sends EOF after all that was written, and goes on reading. When input has
+// ended too, the connection closes. A pipe or terminal cannot end one direction alone.
+func (c *Conn) CloseWrite() error {
+	if c.is(unwritable) {
+		return net.ErrClosed
+	}
+	switch {
+	case c.is(writeOnly):
+		c.closeFor(nil)
+	case c.is(toldEOF):
+		c.closeFor(io.EOF)
+	case c.is(notSocket):
+		return os.NewSyscallError("shutdown", unix.ENOTSOCK)
+	default:
+		c.state |= finWanted
+		c.refuseSends()
+		c.flushSoon()
+	}
+	return nil
+}
+
+// Abort ends the connection now, drops its output, and resets the peer, so that it does
+// not take the stream for whole. OnClose gets the reason, or [net.ErrClosed] for nil.
+func (c *Conn) Abort(reason error) {
+	if !c.is(connecting | ended) {
+		c.noteLoss()
+		_ = unix.SetsockoptLinger(c.io.Fd(), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
+	}
+	c.end(cmp.Or(reason, net.ErrClosed))
+}
+
+// Detach takes the connection off the loop. No more input is delivered or output taken.
+// Once the output so far is with the kernel, fn gets a blocking [net.Conn], which it owns,
+// and the input that was read but not delivered. If the connection ends first, fn gets
+// the reason instead. OnClose follows either way.
+func (c *Conn) Detach(fn func(nc net.Conn, unread []byte, err error)) error {
+	if c.is(unwritable) {
+		return net.ErrClosed
+	}
+	if c.is(notSocket) {
+		return os.NewSyscallError("detach", unix.ENOTSOCK)
+	}
+	c.state = c.state&^timed | detaching
+	c.extras().onDetach, c.extra.left = fn, -1
+	c.refuseSends()
+	c.flushSoon()
+	return nil
+}
+
+// finishOutput follows each flush once no more output is to come.
+func (c *Conn) finishOutput() {
+	if c.is(connecting | handshaking | broken | ended) {
+		return
+	}
+	flushed := c.Buffered() == 0
+	if flushed && c.is(detaching) {
+		c.schedule() // for a turn, in which no read is under way
+		return
+	}
+	// When the descriptor is about to be closed, that sends the FIN.
+	if flushed && !c.is(finSent) && (!c.is(closing) || !c.mayEnd(c.undelivered())) {
+		c.state |= finSent
+		c.extras().trailer++                       // the kernel counts the FIN as a byte
+		_ = unix.Shutdown(c.io.Fd(), unix.SHUT_WR) // if the socket has failed, the poll says so
+	}
+	if c.is(closing | detaching) {
+		c.checkClose()
+	}
+}
+
+// undelivered returns how much of the user's output the peer's kernel has not yet taken.
+func (c *Conn) undelivered() int64 {
+	n := c.queued() + c.underway()
+	if !c.is(connecting | notTCP | ended) {
+		n += unacknowledged(c.io.Fd())
+	}
+	return max(n-c.extras().trailer, 0)
+}
+
+// mayEnd reports whether a closing connection has nothing left to wait for.
+func (c *Conn) mayEnd(undelivered int64) bool {
+	return undelivered == 0 && c.queued() == 0 && c.is(sawEOF|hasty|notSocket) && (c.is(trailerQueued) || !c.is(filtered))
+}
+
+// checkClose ends a Close or Detach that is complete or stuck. The kernel has no event for
+// the arrival of the last byte, so a timer comes back to look.
+func (c *Conn) checkClose() {
+	x, now, left := c.extra, c.Loop().clock(), c.undelivered()
+	if left != x.left {
+		x.left, x.progress = left, now
+	}
+	patience := c.config().within(c.streams.timeouts.stall)
+	if left == 0 {
+		patience = c.config().within(c.streams.timeouts.linger)
+	}
+	switch waited := now - x.progress; {
+	case c.is(closing) && (c.mayEnd(left) || left == 0 && waited >= patience):
+		c.end(x.reason)
+	case waited >= patience:
+		c.Abort(fmt.Errorf("ev: the peer takes no more output: %w", os.ErrDeadlineExceeded))
+	case c.is(sawEOF | hasty):
+		if !c.checkSocket() {
+			c.setTimer(min(waited+time.Millisecond, patience/4, time.Second))
+		}
+	default:
+		c.setTimer(min(patience/4, time.Second))
+	}
+}
+
+// checkSocket reports whether the socket has failed, and acts on it.
+func (c *Conn) checkSocket() bool {
+	errno, _ := unix.GetsockoptInt(c.io.Fd(), unix.SOL_SOCKET, unix.SO_ERROR)
+	if errno > 0 {
+		c.fail(os.NewSyscallError("socket", unix.Errno(errno)))
+	}
+	return errno > 0
+}
+
+// fail ends the output of a socket that has failed. Its input is still delivered: a peer
+// that answers and then resets has often said why.
+func (c *Conn) fail(err error) {
+	if c.is(broken | ended) {
+		return
+	}
+	x := c.extras()
+	if c.noteLoss(); x.lost || !c.is(closing) { // else the Close has done its job
+		x.reason = err
+	}
+	c.state = c.state&^blocked | broken
+	c.refuseSends()
+	if c.dropOutput(); c.is(closing | detaching) {
+		c.end(x.reason)
+		return
+	}
+	c.checkCongestion()
+	c.state |= drainOwed // for those who have paused until then
+	c.schedule()
+}
+
+func (c *Conn) noteLoss() { c.extras().lost = c.extra.lost || c.undelivered() > 0 }
+
+func (c *Conn) dropOutput() {
+	c.out.clear()
+	c.extra.wire.clear()
+	c.extra.fileBytes = 0
+}
+
+// drop closes the connection now, having sent all that the socket takes without waiting.
+func (c *Conn) drop(reason error) {
+	if c.is(ended) {
+		return
+	}
+	if c.is(closing | broken) {
+		reason = cmp.Or(c.extra.reason, reason)
+	}
+	c.refuseSends()
+	c.state = c.state&^detaching | finWanted
+	c.extras().writing.stop()
+	c.extra.writing = nil
+	for before := int64(-1); c.queued() != before && !c.is(ended); c.transmit() {
+		before = c.queued()
+		c.state &^= blocked
+	}
+	if !c.is(connecting | notSocket | ended) {
+		discardInput(c.io.fd)
+	}
+	c.end(reason)
+}
+
+// end closes the descriptor, and leaves OnClose to the next turn.
+func (c *Conn) end(reason error) {
+	if c.is(ended) {
+		return
+	}
+	x := c.extras()
+	if c.peerPort == 0 {
+		c.RemoteAddr() // while there is a socket to ask
+	}
+	c.LocalAddr()
+	c.refuseSends()
+	x.reason, x.lost = reason, x.lost || c.queued()+c.underway() > x.trailer || c.out.size+c.underway() > 0
+	c.state = c.state&^(openOwed|timed|blocked) | ended
+	if x.timer != nil {
+		x.timer.Stop()
+	}
+	if x.cancelDial != nil {
+		x.cancelDial()
+	}
+	if x.filter != nil {
+		x.filter.abandon()
+	}
+	x.reading.stop()
+	x.writing.stop()
+	c.dropOutput()
+	_ = c.io.Close() // there may be no descriptor yet
+	c.schedule()
+}
+
+// conclude is the part of a turn that deals with endings.
+func (c *Conn) conclude() {
+	switch {
+	case c.is(ended):
+	case c.is(broken):
+		if !c.is(backlog) && (c.is(sawEOF|rejected) || !hasInput(c.io.fd)) {
+			c.end(c.extra.reason)
+		}
+	case c.is(connecting | handshaking):
+	case c.is(detaching):
+		if c.Buffered() == 0 {
+			c.handOver()
+		}
+	case c.is(closing):
+		c.flushSoon()
+	case c.is(sawEOF) && !c.is(toldEOF|backlog|undeliverable) && !c.halted():
+		c.deliverEOF()
+	}
+	if c.is(shutdownOwed) && c.is(opened) {
+		c.shutDown()
+	}
+	if c.is(ended) && !c.is(gone) && !c.halted() {
+		c.farewell()
+	}
+}
+
+func (c *Conn) shutDown() {
+	if onShutdown := c.config().OnShutdown; onShutdown == nil {
+		if c.in == nil && !c.is(undeliverable) {
+			c.closeFor(net.ErrClosed)
+		}
+	} else if !c.is(closing|detaching|ended) && c.claim(shutdownOwed) {
+		onShutdown(c)
+	}
+}
+
+func (c *Conn) handOver() {
+	c.LocalAddr()
+	c.RemoteAddr()
+	f := os.NewFile(uintptr(c.io.disown()), "ev")
+	nc, err := net.FileConn(f)
+	if _ = f.Close(); err == nil && c.is(filtered) {
+		nc = c.extra.filter.detach(nc)
+	}
+	c.extra.detached = nc
+	c.end(err)
+}
+
+// farewell runs the last callbacks.
+func (c *Conn) farewell() {
+	x := c.extra
+	if x.lost && (x.reason == nil || x.reason == io.EOF) {
+		x.reason = ErrUnsent
+	} else if x.lost {
+		x.reason = fmt.Errorf("%w (%w)", x.reason, ErrUnsent)
+	}
+	if onDetach := x.onDetach; onDetach != nil {
+		x.onDetach, x.lost = nil, false
+		onDetach(x.detached, bytes.Clone(c.in.bytes()), x.reason)
+	}
+	c.state |= gone
+	c.in, x.detached = c.in.drop(), nil
+	c.streams.remove(c)
+	if c.is(accepted) {
+		defer c.server.forget()
+	}
+	c.debug("ev: connection closed", x.reason)
+	switch onClose := c.config().OnClose; {
+	case onClose != nil && (c.is(opened) || !c.is(accepted)):
+		onClose(c, x.reason)
+	case c.is(connecting|handshaking) && x.reason != net.ErrClosed: // no one else is told
+		c.streams.warn("ev: connection failed", "peer", c.RemoteAddr(), "error", x.reason)
+	}
+}

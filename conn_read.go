@@ -1,0 +1,208 @@
+package ev
+
+import (
+	"fmt"
+	"io"
+	"math/bits"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// MaxMessage does not count this much of a packet's framing.
+	framingAllowance = 4
+	// The rest of a packet that lacks at least this much is read straight into its buffer.
+	smallestInPlace = 32 << 10
+	// No connection moves more than this in each direction in one iteration.
+	largestBurst = 1 << 20
+)
+
+// Pause stops the delivery of messages and of EOF, at once, until Resume. The peer is
+// held back by the kernel's flow control. Pausing while a reply is being made elsewhere
+// therefore also keeps the connection open for it.
+func (c *Conn) Pause() { c.state |= paused }
+
+// Resume undoes Pause. Messages that have been read already are delivered first.
+func (c *Conn) Resume() {
+	if c.is(paused) {
+		c.state &^= paused
+		c.reconsiderInput()
+	}
+}
+
+// reconsiderInput follows the lifting of something that held input back.
+func (c *Conn) reconsiderInput() {
+	if c.is(backlog | sawEOF | shutdownOwed | broken) {
+		c.schedule()
+	}
+	c.watch()
+}
+
+func (c *Conn) wantsInput() bool {
+	if c.is(connecting | inTurn | withheld | sawEOF | ended) {
+		return false
+	}
+	return c.is(handshaking|closing) || !c.is(paused|congested|backlog|rejected|detaching)
+}
+
+// readInto returns where to read to, given a share of the loop's buffer, or nil for no read.
+func (c *Conn) readInto(share []byte) []byte {
+	if !c.wantsInput() {
+		c.state |= muted
+		return nil
+	}
+	if c.extra != nil && c.extra.reading != nil && !c.is(closing) {
+		return c.throttleRead(share)
+	}
+	have := len(c.in.bytes())
+	lacking := int(c.need) - have
+	if lacking < smallestInPlace || c.is(filtered|closing) {
+		return share
+	}
+	if len(c.in.room()) < min(lacking, largestChunk) {
+		c.in.resize(min(lacking, max(3*have, largestChunk))) // memory follows the bytes, not the claim
+	}
+	c.state |= inPlace
+	return c.in.room()[:min(lacking, len(c.in.room()), largestBurst)]
+}
+
+// received takes the result of a read, and returns the input that is not yet in c.in.
+func (c *Conn) received(t *transfer) []byte {
+	if c.is(handshaking) && c.in != nil { // read before SetConfig turned on TLS
+		c.decode(c.in.bytes())
+		c.in = c.in.drop()
+	}
+	direct := c.is(inPlace)
+	if c.state &^= inPlace; t == nil || c.is(ended) {
+		return nil
+	}
+	if t.n == 0 {
+		c.receivedNothing(t.errno)
+		return nil
+	}
+	if c.touch(); t.n == len(t.buf) {
+		c.share = largestShare
+	} else {
+		c.share = min(max(c.share-1, uint8(bits.Len(uint(t.n))), smallestShare), largestShare)
+	}
+	if c.extra != nil && c.extra.reading != nil {
+		c.extra.reading.spend(t.n)
+	}
+	switch {
+	case c.is(closing) && !c.is(handshaking):
+		return nil
+	case c.is(filtered):
+		return c.decode(t.buf[:t.n])
+	case direct:
+		c.in.buf = c.in.buf[:len(c.in.buf)+t.n]
+		return nil
+	default:
+		return t.buf[:t.n]
+	}
+}
+
+func (c *Conn) receivedNothing(errno unix.Errno) {
+	switch {
+	case errno == unix.EAGAIN || errno == unix.EINTR:
+	case errno != 0 && (errno != unix.EIO || !c.is(notSocket)): // EIO is a terminal's EOF
+		c.state |= sawEOF
+		c.fail(os.NewSyscallError("read", errno))
+	case c.is(filtered) && (c.is(handshaking) || !c.is(closing)):
+		c.decode(nil)
+	default:
+		c.state |= sawEOF
+	}
+}
+
+// deliver passes on the messages in c.in and fresh, and keeps what is left. Only then
+// does a connection own a buffer.
+func (c *Conn) deliver(fresh []byte) {
+	if c.state &^= backlog; c.in == nil {
+		c.in = c.in.append(c.split(fresh))
+		return
+	}
+	all := c.in.append(fresh).bytes()
+	rest := c.split(all)
+	if len(rest) == len(all) {
+		return
+	}
+	if c.in = c.in.skip(len(all) - len(rest)); c.in != nil && cap(c.in.buf) > 16*max(len(rest), smallestChunk) {
+		c.in.resize(0) // a few bytes must not pin the buffer of a large message
+	}
+}
+
+// split delivers messages for as long as it may, and returns the rest of data.
+func (c *Conn) split(data []byte) []byte {
+	for len(data) > 0 && len(data) >= int(c.need) {
+		if c.is(undeliverable) || c.halted() {
+			c.state |= backlog
+			break
+		}
+		cfg, size, msg := c.config(), len(data), data
+		if cfg.Split != nil {
+			var err error
+			if size, msg, err = cfg.Split(data, int(c.seen)); c.is(undeliverable) {
+				continue // a session's splitter may pause
+			}
+			if limit := cfg.maxMessage(); err != nil || size < 0 || len(msg) > limit || size > limit+framingAllowance ||
+				size == 0 && len(data) >= limit+framingAllowance {
+				c.reject(splitError(size, err))
+				break
+			}
+			if size == 0 || size > len(data) {
+				c.need, c.seen = int32(size), int32(len(data))
+				break
+			}
+			c.need, c.seen = 0, 0
+		}
+		if data = data[size:]; cfg.OnMessage != nil {
+			cfg.OnMessage(c, msg[:len(msg):len(msg)])
+		}
+	}
+	if c.is(closing | rejected | ended) {
+		c.state &^= backlog
+		return nil
+	}
+	return data
+}
+
+func splitError(size int, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case size < 0:
+		return fmt.Errorf("ev: Split returned the size %d: %w", size, os.ErrInvalid)
+	default:
+		return ErrTooLarge
+	}
+}
+
+// reject ends the input because it is bad. The replies to what came before are still sent.
+func (c *Conn) reject(err error) {
+	c.state |= rejected
+	c.streams.warn("ev: bad input", "peer", c.RemoteAddr(), "error", err)
+	if session := c.config().session; session != nil {
+		session.reject(err)
+	} else {
+		c.state |= hasty
+		c.closeFor(err)
+	}
+}
+
+// deliverEOF follows the last message.
+func (c *Conn) deliverEOF() {
+	c.state |= toldEOF
+	switch onEOF := c.config().OnEOF; {
+	case c.extra != nil && c.extra.inputErr != nil:
+		c.reject(c.extra.inputErr)
+	case c.in != nil:
+		c.reject(io.ErrUnexpectedEOF)
+	case onEOF == nil:
+		c.closeFor(io.EOF)
+	default:
+		if onEOF(c); c.is(finWanted) {
+			c.closeFor(io.EOF)
+		}
+	}
+}

@@ -1,0 +1,95 @@
+package ev
+
+import (
+	"io"
+	"net"
+)
+
+// A filter stands between a connection's bytes and its socket, as TLS does. It begins
+// with a handshake, and tells of the outcome through handshakeDone.
+type filter interface {
+	// decode appends to dst all that can be had from the input so far. No input means EOF.
+	decode(dst, input []byte) ([]byte, error)
+	// encode passes output on to writeWire; encodeEOF passes on its end.
+	encode(output []byte) error
+	encodeEOF()
+	// detach returns a connection that goes on filtering over nc.
+	detach(nc net.Conn) net.Conn
+	// abandon frees what the handshake holds.
+	abandon()
+}
+
+// newFilter makes the filter for Config.TLS. The layer above sets it.
+var newFilter func(c *Conn, dialedHost string) filter
+
+func (c *Conn) startFilter() {
+	x := c.extras()
+	if c.is(opened) { // what was written so far goes out as it is
+		x.wire, c.out = c.out, outbox{}
+	}
+	c.state = c.state&^timed | filtered | handshaking
+	c.setTimer(c.config().within(c.streams.timeouts.handshake))
+	x.filter = newFilter(c, x.host)
+}
+
+// handshakeDone takes the outcome, and the input that the handshake has left over.
+func (c *Conn) handshakeDone(leftover []byte, err error) {
+	if err != nil {
+		c.drop(err) // sends the alert
+		return
+	}
+	if c.established(); len(leftover) > 0 {
+		c.in = c.in.append(c.decode(leftover))
+		c.state |= backlog
+	}
+	c.withhold(false)
+}
+
+// withhold stops or resumes reading.
+func (c *Conn) withhold(on bool) {
+	c.set(withheld, on)
+	c.watch()
+}
+
+func (c *Conn) writeWire(p []byte) {
+	if !c.is(finSent | broken | ended) {
+		c.extra.wire.write(p)
+		c.flushSoon()
+	}
+}
+
+// decode returns the filtered input, which is valid until the next turn.
+func (c *Conn) decode(input []byte) []byte {
+	b := c.streams.readBuffers()
+	data, err := c.extra.filter.decode(b.decoded[:0], input)
+	if b.decoded = data; err != nil {
+		if c.state |= sawEOF; err != io.EOF {
+			c.extra.inputErr = err
+		}
+	}
+	if len(data) == 0 {
+		c.fits(0) // a filter may answer on its own, to a peer that does not read
+	}
+	return data
+}
+
+// encodeNext refills the wire with one chunk, so that gathered writes share records.
+func (c *Conn) encodeNext() {
+	if k := c.out.first(); k != nil && k.file != nil && !c.is(handshaking) {
+		c.loadFile(&c.out)
+	}
+	switch x, k := c.extra, c.out.first(); {
+	case c.is(handshaking | broken | ended):
+	case k != nil:
+		err := x.filter.encode(k.bytes())
+		if err != nil {
+			c.fail(err)
+		} else {
+			c.out.skip(k.size())
+		}
+	case c.is(finWanted) && !c.is(trailerQueued) && c.underway() == 0:
+		c.state |= trailerQueued
+		x.filter.encodeEOF()
+		x.trailer += x.wire.size
+	}
+}

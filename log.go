@@ -1,0 +1,63 @@
+package ev
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// A warning is the state of one kind of complaint, which is logged at most once a second.
+type warning struct {
+	quietUntil time.Duration
+	suppressed int
+}
+
+func (l *Loop) log() *slog.Logger {
+	if l.logger != nil {
+		return l.logger
+	}
+	return slog.Default()
+}
+
+func (c *Conn) debug(msg string, reason error) {
+	if log := c.Loop().log(); log.Enabled(context.Background(), slog.LevelDebug) {
+		args := []any{"peer", c.RemoteAddr()}
+		if reason != nil {
+			args = append(args, "reason", reason)
+		}
+		log.Debug(msg, args...)
+	}
+}
+
+func (s *streams) warn(msg string, args ...any) { s.complain(slog.LevelWarn, msg, args...) }
+
+func (s *streams) complain(level slog.Level, msg string, args ...any) {
+	w := s.warnings[msg]
+	if w == nil {
+		w = new(warning)
+		s.warnings[msg] = w
+	}
+	now := s.loop.clock()
+	if now < w.quietUntil {
+		w.suppressed++
+		return
+	}
+	if w.suppressed > 0 {
+		args = append(args, "suppressed", w.suppressed)
+	}
+	*w = warning{quietUntil: now + time.Second}
+	s.loop.log().Log(context.Background(), level, msg, args...)
+}
+
+// reportPanic logs what was recovered from a callback, and returns it as an error.
+func (s *streams) reportPanic(value any, stack []byte) error {
+	if value == nil {
+		value = "runtime.Goexit"
+	}
+	s.complain(slog.LevelError, "ev: panic in a callback", "panic", value, "stack", string(stack))
+	if err, ok := value.(error); ok {
+		return fmt.Errorf("ev: panic in a callback: %w", err)
+	}
+	return fmt.Errorf("ev: panic in a callback: %v", value)
+}

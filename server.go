@@ -1,0 +1,277 @@
+package ev
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/netip"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Server accepts connections, and keeps Run alive until it is closed or has shut down.
+// Out of descriptors, it leaves new clients waiting and tries again shortly.
+type Server struct {
+	loop     *Loop
+	cfg      *Config
+	addr     net.Addr
+	wildcard bool      // addr does not tell a connection's local address
+	kind     connState // of its connections
+	listener IO
+	unlink   func() // removes the socket file that Listen made
+	retry    *Timer
+	backoff  time.Duration
+
+	conns    atomic.Int64 // counts those on their way to a worker too
+	draining atomic.Bool
+	deadline *Timer
+	done     []func()
+	closed   bool
+}
+
+// One iteration accepts no more than this, so that a storm cannot starve the rest.
+const acceptBatch = 64
+
+// Listen serves an address of a stream network, as [net.Listen] reads them. A host name
+// is resolved before it returns. A unix socket's file is removed when the server closes,
+// and beforehand if it is a socket that no one listens on.
+func (l *Loop) Listen(network, address string, cfg *Config) (*Server, error) {
+	var lc net.ListenConfig
+	lc.SetMultipathTCP(false) // such sockets lack options that connections are to inherit
+	ln, err := lc.Listen(context.Background(), network, address)
+	if network == "unix" && errors.Is(err, unix.EADDRINUSE) && removeDeadSocket(address) {
+		ln, err = lc.Listen(context.Background(), network, address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := l.Serve(ln, cfg)
+	if err != nil {
+		_ = ln.Close()
+		return nil, err
+	}
+	if network == "unix" {
+		s.unlink = unlinker(address)
+	}
+	return s, nil
+}
+
+func removeDeadSocket(path string) bool {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return false
+	}
+	// A live listener refuses a datagram socket for its type, and never hears of it.
+	probe, err := net.Dial("unixgram", path)
+	if err == nil {
+		_ = probe.Close()
+	}
+	return errors.Is(err, unix.ECONNREFUSED) && os.Remove(path) == nil
+}
+
+// unlinker returns a function that removes the socket now at path, but no successor.
+func unlinker(path string) func() {
+	own, err := os.Lstat(path)
+	return func() {
+		if now, _ := os.Lstat(path); err == nil && path[0] != '@' && os.SameFile(own, now) {
+			_ = os.Remove(path)
+		}
+	}
+}
+
+// Serve takes over a TCP or unix listener: one with options such as SO_REUSEPORT, or one
+// inherited through [net.FileListener]. On success it closes ln. A socket file stays.
+func (l *Loop) Serve(ln net.Listener, cfg *Config) (*Server, error) {
+	if l.closing {
+		return nil, net.ErrClosed
+	}
+	source, ok := ln.(syscall.Conn)
+	if !ok || ln.Addr().Network() == "unixpacket" {
+		return nil, errNotStream
+	}
+	fd, err := duplicate(source)
+	if err != nil {
+		return nil, err
+	}
+	if cfg == nil {
+		cfg = new(Config)
+	}
+	s := &Server{loop: l, cfg: cfg, addr: ln.Addr(), kind: accepted}
+	if addr, ok := s.addr.(*net.TCPAddr); ok {
+		s.wildcard = addr.IP.IsUnspecified()
+		tuneListener(fd)
+	} else {
+		s.kind |= notTCP
+	}
+	if ln, ok := ln.(*net.UnixListener); ok {
+		ln.SetUnlinkOnClose(false)
+	}
+	_ = ln.Close()                 // the duplicate keeps the socket open
+	_ = unix.SetNonblock(fd, true) // a listener whose Fd was asked for is not
+	s.retry = l.newInternalTimer(s.reconsider)
+	s.deadline = l.newInternalTimer(func() { s.close(fmt.Errorf("ev: shutdown: %w", os.ErrDeadlineExceeded)) })
+	s.listener.init(l, fd, Read, isInternal, func(*IO, Events) { s.accept() })
+	s.listener.Start()
+	l.streams().listeners[s] = struct{}{}
+	l.hold()
+	return s, nil
+}
+
+// Addr returns the address that the server listens on. Any goroutine may call it.
+func (s *Server) Addr() net.Addr { return s.addr }
+
+func (s *Server) full() bool { return s.cfg.MaxConns > 0 && s.conns.Load() >= int64(s.cfg.MaxConns) }
+
+func (s *Server) accept() {
+	for range acceptBatch {
+		if s.full() {
+			s.listener.Stop()
+			return
+		}
+		switch fd, peer, errno := accept(s.listener.Fd()); errno {
+		case 0:
+			s.backoff = 0
+			s.dispatch(fd, peer)
+		case unix.EAGAIN:
+			return
+		case unix.EINTR, unix.ECONNABORTED, unix.EPROTO, unix.EPERM,
+			unix.ENETDOWN, unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH: // that one client's
+		default: // most likely out of descriptors, and the listener stays readable
+			s.loop.streams().warn("ev: cannot accept", "address", s.addr, "error", errno)
+			s.listener.Stop()
+			s.backoff = min(max(2*s.backoff, 5*time.Millisecond), 250*time.Millisecond)
+			s.retry.Reset(s.backoff)
+			return
+		}
+	}
+}
+
+func (s *Server) dispatch(fd int, peer netip.AddrPort) {
+	s.conns.Add(1)
+	if s.cfg.Workers == nil {
+		s.open(s.loop, fd, peer)
+	} else if l := s.cfg.Workers.Next(); l.Post(func() { s.open(l, fd, peer) }) != nil {
+		s.refuse(fd)
+	}
+}
+
+// open runs on l.
+func (s *Server) open(l *Loop, fd int, peer netip.AddrPort) {
+	if l.closing {
+		s.refuse(fd)
+		return
+	}
+	c := l.newConn(s.cfg, s.kind)
+	if c.server = s; peer.Addr().Zone() != "" {
+		c.extras().remote = tcpAddr(peer)
+	} else {
+		c.peerIP, c.peerPort = peer.Addr().As16(), peer.Port()
+	}
+	c.connect(fd)
+}
+
+func (s *Server) refuse(fd int) {
+	_ = unix.Close(fd)
+	s.forget()
+}
+
+// forget is called on any loop when one of the server's connections has gone.
+func (s *Server) forget() {
+	if left := s.conns.Add(-1); left == int64(s.cfg.MaxConns)-1 || left == 0 && s.draining.Load() {
+		_ = s.loop.Post(s.reconsider) // a closed loop has closed the server
+	}
+}
+
+// reconsider goes on accepting, or ends a shutdown that is complete.
+func (s *Server) reconsider() {
+	if !s.draining.Load() {
+		s.listener.Start()
+	} else if s.conns.Load() == 0 {
+		s.close(net.ErrClosed)
+		for len(s.done) > 0 {
+			done := s.done[0]
+			s.done = s.done[1:]
+			s.loop.release()
+			done()
+		}
+	}
+}
+
+// Shutdown stops accepting and asks each connection to end: see [Config.OnShutdown]. Those
+// that are left after timeout are closed with [os.ErrDeadlineExceeded]. When the last
+// OnClose has returned, done runs on the server's loop, unless it is nil.
+func (s *Server) Shutdown(timeout time.Duration, done func()) {
+	if done != nil {
+		s.done = append(s.done, done)
+		s.loop.hold()
+	}
+	if s.stopListening() {
+		s.deadline.Reset(timeout)
+		s.eachConn(func(c *Conn) {
+			c.state |= shutdownOwed | readable // a request may have arrived just now
+			c.schedule()
+		})
+	}
+	_ = s.loop.Post(s.reconsider) // there may be no connection to wait for
+}
+
+// Close frees the address at once, and closes the server's connections with
+// [net.ErrClosed], after sending what their sockets take without waiting. Their OnClose
+// follows. The error is that same one if the server is closed already.
+func (s *Server) Close() error {
+	if s.closed {
+		return net.ErrClosed
+	}
+	s.close(net.ErrClosed)
+	return nil
+}
+
+func (s *Server) close(reason error) {
+	if s.closed {
+		return
+	}
+	s.closed = true
+	s.stopListening()
+	s.deadline.Stop()
+	if s.conns.Load() > 0 {
+		s.eachConn(func(c *Conn) { c.drop(reason) })
+	}
+	delete(s.loop.streams().listeners, s)
+	s.loop.release()
+}
+
+// stopListening reports whether the server was listening.
+func (s *Server) stopListening() bool {
+	if s.draining.Swap(true) {
+		return false
+	}
+	if s.retry.Stop(); s.unlink != nil {
+		s.unlink()
+	}
+	_ = s.listener.Close()
+	return true
+}
+
+// eachConn calls fn for each connection, on its loop. Posts keep their order, so that
+// includes the connections still on their way to a worker.
+func (s *Server) eachConn(fn func(*Conn)) {
+	visit := func(l *Loop) {
+		l.streams().each(func(c *Conn) {
+			if c.server == s {
+				fn(c)
+			}
+		})
+	}
+	if s.cfg.Workers == nil {
+		visit(s.loop)
+		return
+	}
+	for _, l := range s.cfg.Workers.loops {
+		_ = l.Post(func() { visit(l) }) // a closed loop has closed its connections
+	}
+}

@@ -1,0 +1,166 @@
+package ev
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// A socket is a stream that has been taken from package net or os.
+type socket struct {
+	fd            int
+	state         connState
+	local, remote net.Addr
+}
+
+// duplicate returns a descriptor of our own: the original's has a finalizer.
+func duplicate(s syscall.Conn) (fd int, err error) {
+	raw, err := s.SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	var dupErr error
+	err = raw.Control(func(original uintptr) { fd, dupErr = unix.FcntlInt(original, unix.F_DUPFD_CLOEXEC, 0) })
+	return fd, errors.Join(err, os.NewSyscallError("fcntl", dupErr))
+}
+
+func takeSocket(from syscall.Conn) (*socket, error) {
+	fd, err := duplicate(from)
+	if err != nil {
+		return nil, err
+	}
+	s := &socket{fd: fd}
+	if tcp, ok := from.(*net.TCPConn); ok { // there is nothing to find out
+		s.local, s.remote = tcp.LocalAddr(), tcp.RemoteAddr()
+	} else if err := s.inspect(); err != nil {
+		s.close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *socket) inspect() error {
+	switch kind, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TYPE); {
+	case err != nil:
+		s.state = notSocket | notTCP
+		if flags, _ := unix.FcntlInt(uintptr(s.fd), unix.F_GETFL, 0); flags&unix.O_ACCMODE == unix.O_WRONLY {
+			s.state |= writeOnly | sawEOF | toldEOF
+		}
+	case kind != unix.SOCK_STREAM:
+		return errNotStream
+	default:
+		s.local, s.remote = localAddr(s.fd), remoteAddr(s.fd)
+		if _, ok := s.local.(*net.TCPAddr); !ok {
+			s.state = notTCP
+		}
+	}
+	return os.NewSyscallError("fcntl", unix.SetNonblock(s.fd, true))
+}
+
+var errNotStream = fmt.Errorf("ev: the socket is not a stream: %w", errors.ErrUnsupported)
+
+// close may be called on nil.
+func (s *socket) close() {
+	if s != nil {
+		_ = unix.Close(s.fd)
+	}
+}
+
+func readFile(t *transfer) { t.n, t.errno = result(unix.Read(int(t.fd), t.buf)) }
+
+// peek returns how much of buf a read would fill.
+func peek(fd int32, buf []byte) int {
+	n, _ := recv(fd, buf, unix.MSG_PEEK)
+	return n
+}
+
+func hasInput(fd int32) bool { return peek(fd, make([]byte, 1)) > 0 }
+
+// discardInput empties a socket that is about to be closed, which would otherwise reset
+// the peer and drop the output that the kernel still holds.
+func discardInput(fd int32) {
+	k := newChunk(largestChunk)
+	defer k.free()
+	for range 64 { // the peer may send as fast as this reads
+		if n, _ := recv(fd, k.room(), 0); n < len(k.room()) {
+			return
+		}
+	}
+}
+
+func localAddr(fd int) net.Addr  { return streamAddr(unix.Getsockname(fd)) }
+func remoteAddr(fd int) net.Addr { return streamAddr(unix.Getpeername(fd)) }
+
+func streamAddr(sa unix.Sockaddr, _ error) net.Addr {
+	if sa, ok := sa.(*unix.SockaddrUnix); ok {
+		return &net.UnixAddr{Net: "unix", Name: sa.Name}
+	}
+	if addr := addrPort(sa); addr.IsValid() {
+		return tcpAddr(addr)
+	}
+	return nil
+}
+
+// tcpAddr names the zone, as package net does.
+func tcpAddr(addr netip.AddrPort) *net.TCPAddr {
+	tcp := net.TCPAddrFromAddrPort(addr)
+	if index, err := strconv.Atoi(tcp.Zone); err == nil {
+		if link, err := net.InterfaceByIndex(index); err == nil {
+			tcp.Zone = link.Name
+		}
+	}
+	return tcp
+}
+
+func addrPort(sa unix.Sockaddr) netip.AddrPort {
+	switch sa := sa.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(sa.Addr), uint16(sa.Port))
+	case *unix.SockaddrInet6:
+		return addrPort6(sa.Addr, sa.ZoneId, uint16(sa.Port))
+	}
+	return netip.AddrPort{}
+}
+
+func addrPort6(ip [16]byte, zone uint32, port uint16) netip.AddrPort {
+	addr := netip.AddrFrom16(ip).Unmap()
+	if zone != 0 {
+		addr = addr.WithZone(strconv.FormatUint(uint64(zone), 10))
+	}
+	return netip.AddrPortFrom(addr, port)
+}
+
+// zoneIndex returns 0 for no zone, and for an unknown one, which the kernel then refuses.
+func zoneIndex(addr netip.Addr) uint32 {
+	zone := addr.Zone()
+	if zone == "" {
+		return 0
+	}
+	if index, err := strconv.ParseUint(zone, 10, 32); err == nil {
+		return uint32(index)
+	}
+	if link, err := net.InterfaceByName(zone); err == nil {
+		return uint32(link.Index)
+	}
+	return 0
+}
+
+// tuneListener sets what package net sets on each TCP connection. They inherit it, which
+// saves five system calls an accept.
+func tuneListener(fd int) {
+	for _, o := range [...]struct{ level, name, value int }{
+		{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
+		{unix.IPPROTO_TCP, keepAliveIdle, 15},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 15},
+		{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 9},
+		{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
+	} {
+		_ = unix.SetsockoptInt(fd, o.level, o.name, o.value) // net ignores failure too
+	}
+}

@@ -1,0 +1,97 @@
+package ev
+
+import (
+	"encoding/binary"
+	"net/netip"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// These calls are raw because package unix allocates for addresses and vectors.
+
+const keepAliveIdle = unix.TCP_KEEPIDLE
+
+// A rawAddr is a sockaddr_in or a sockaddr_in6.
+type rawAddr [unix.SizeofSockaddrInet6]byte
+
+func (a *rawAddr) get() netip.AddrPort {
+	switch port := binary.BigEndian.Uint16(a[2:]); binary.NativeEndian.Uint16(a[:]) {
+	case unix.AF_INET:
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte(a[4:])), port)
+	case unix.AF_INET6:
+		return addrPort6([16]byte(a[8:]), binary.NativeEndian.Uint32(a[24:]), port)
+	}
+	return netip.AddrPort{}
+}
+
+// set relies on Linux taking an IPv4 address on an IPv6 socket too.
+func (a *rawAddr) set(to netip.AddrPort) {
+	*a = rawAddr{}
+	binary.BigEndian.PutUint16(a[2:], to.Port())
+	if addr := to.Addr().Unmap(); addr.Is4() {
+		binary.NativeEndian.PutUint16(a[:], unix.AF_INET)
+		*(*[4]byte)(a[4:]) = addr.As4()
+	} else {
+		binary.NativeEndian.PutUint16(a[:], unix.AF_INET6)
+		*(*[16]byte)(a[8:]) = addr.As16()
+		binary.NativeEndian.PutUint32(a[24:], zoneIndex(addr))
+	}
+}
+
+func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
+	var addr rawAddr
+	size := uint32(len(addr))
+	r, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&addr)),
+		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
+	return int(r), addr.get(), errno
+}
+
+// sendPair sends head, which may be empty, and body in one call.
+func sendPair(fd int32, head, body []byte) (int, unix.Errno) {
+	if len(head) == 0 {
+		return send(fd, body)
+	}
+	parts := [2]unix.Iovec{{Base: &head[0]}, {Base: &body[0]}}
+	parts[0].SetLen(len(head))
+	parts[1].SetLen(len(body))
+	msg := unix.Msghdr{Iov: &parts[0], Iovlen: 2}
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+	return max(int(n), 0), errno
+}
+
+// unacknowledged returns how much of a TCP socket's output the peer has not confirmed.
+func unacknowledged(fd int) int64 {
+	n, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
+	return int64(n)
+}
+
+// transferDatagrams receives into or sends the first n of batch, in one call. It reports an
+// error only for the first.
+func transferDatagrams(fd int, direction Events, batch []datagram) (n int, errno unix.Errno) {
+	var (
+		addrs [datagramBatch]rawAddr
+		parts [datagramBatch]unix.Iovec
+		msgs  [datagramBatch]struct {
+			unix.Msghdr
+			size uint32
+		}
+	)
+	call := uintptr(unix.SYS_RECVMMSG)
+	for i, d := range batch {
+		if direction == Write {
+			call = unix.SYS_SENDMMSG
+			addrs[i].set(d.peer)
+		}
+		parts[i].Base = unsafe.SliceData(d.payload)
+		parts[i].SetLen(len(d.payload))
+		msgs[i].Msghdr = unix.Msghdr{Name: &addrs[i][0], Namelen: uint32(len(addrs[i])), Iov: &parts[i], Iovlen: 1}
+	}
+	r, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&msgs)), uintptr(len(batch)), unix.MSG_DONTWAIT, 0, 0)
+	if n = max(int(r), 0); direction == Read {
+		for i := range n {
+			batch[i] = datagram{batch[i].payload[:msgs[i].size], addrs[i].get()}
+		}
+	}
+	return n, errno
+}

@@ -85,7 +85,9 @@ var (
 	ErrUnsent   = errors.New("ev: output was not delivered")
 )
 
-func (c *Config) maxMessage() int  { return min(cmp.Or(c.MaxMessage, 16<<20), 1<<30) }
+const largestMessage = 1 << 30
+
+func (c *Config) maxMessage() int  { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
 func (c *Config) highWater() int64 { return int64(cmp.Or(c.HighWater, 256<<10)) }
 func (c *Config) maxBuffered() int64 {
 	return int64(cmp.Or(c.MaxBuffered, 64<<20))

@@ -69,13 +69,14 @@ const (
 	// Where it is in its life.
 	connecting
 	handshaking
-	opened    // OnOpen has been called
-	closing   // Close has been called
-	hasty     // and there is no need to wait for the peer to close too
-	detaching // Detach has been called
-	broken    // the socket has failed; what input it has left is being delivered
-	ended     // the descriptor is closed
-	gone      // OnClose has been called
+	opened       // OnOpen has been called
+	shuttingDown // its server is
+	closing      // Close has been called
+	hasty        // and there is no need to wait for the peer to close too
+	detaching    // Detach has been called
+	broken       // the socket has failed; what input it has left is being delivered
+	ended        // the descriptor is closed
+	gone         // OnClose has been called
 
 	// The callbacks that it is owed, and its turn.
 	openOwed
@@ -294,6 +295,8 @@ func (c *Conn) SetConfig(cfg *Config) {
 	} else {
 		c.restartTimer()
 	}
+	c.set(toldEOF, c.is(writeOnly)) // the new protocol has yet to hear of an end
+	c.set(shutdownOwed, c.is(shuttingDown))
 	c.checkCongestion()
 	c.schedule()
 }

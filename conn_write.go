@@ -66,8 +66,8 @@ func (c *Conn) underway() int64 { return c.sending.Load() &^ sendsRefused }
 // The kernel sends them itself where it can. They do not count against MaxBuffered. The
 // caller may close f at once; if it proves too short the connection is aborted.
 func (c *Conn) SendFile(f *os.File, offset, size int64) error {
-	if offset < 0 || size < 0 {
-		return fmt.Errorf("ev: SendFile of a negative offset or size: %w", os.ErrInvalid)
+	if err := checkSpan(offset, size); err != nil {
+		return err
 	}
 	if err := c.admit(0); err != nil || size == 0 {
 		return err
@@ -77,6 +77,13 @@ func (c *Conn) SendFile(f *os.File, offset, size int64) error {
 		c.Abort(err) // or the stream would have a hole
 	}
 	return err
+}
+
+func checkSpan(offset, size int64) error {
+	if offset < 0 || size < 0 {
+		return fmt.Errorf("ev: SendFile of a negative offset or size: %w", os.ErrInvalid)
+	}
+	return nil
 }
 
 func (c *Conn) queueFile(f *os.File, offset, size int64) error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"time"
 )
 
@@ -48,6 +49,16 @@ func (s *streams) complain(level slog.Level, msg string, args ...any) {
 	}
 	*w = warning{quietUntil: now + time.Second}
 	s.loop.log().Log(context.Background(), level, msg, args...)
+}
+
+// shield runs a callback whose panic is to be logged and cost nothing else.
+func (s *streams) shield(fn func()) {
+	defer func() {
+		if value := recover(); value != nil {
+			_ = s.reportPanic(value, debug.Stack())
+		}
+	}()
+	fn()
 }
 
 // reportPanic logs what was recovered from a callback, and returns it as an error.

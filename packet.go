@@ -4,7 +4,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime/debug"
 	"slices"
 	"sync"
 
@@ -108,19 +107,10 @@ func (p *PacketConn) deliver() bool {
 		}
 		d := p.unread[0]
 		p.unread = p.unread[1:]
-		p.call(d)
+		p.streams.shield(func() { p.fn(p, slices.Clip(d.payload), d.peer) })
 	}
 	p.unread = nil
 	return true
-}
-
-func (p *PacketConn) call(d datagram) {
-	defer func() {
-		if value := recover(); value != nil {
-			_ = p.streams.reportPanic(value, debug.Stack())
-		}
-	}()
-	p.fn(p, d.payload[:len(d.payload):len(d.payload)], d.peer)
 }
 
 // WriteTo queues one datagram, to be sent before the loop next polls, and does not keep

@@ -213,7 +213,7 @@ func (s *Server) Shutdown(timeout time.Duration, done func()) {
 	if s.stopListening() {
 		s.deadline.Reset(timeout)
 		s.eachConn(func(c *Conn) {
-			c.state |= shutdownOwed | readable // a request may have arrived just now
+			c.state |= shuttingDown | shutdownOwed | readable // a request may have arrived just now
 			c.schedule()
 		})
 	}

@@ -1,0 +1,228 @@
+package ev
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"math"
+	"net"
+	"slices"
+)
+
+// An HTTPClient makes HTTP/1.1 requests from one loop, and keeps their connections for
+// reuse. Those do not keep Run alive, and close after IdleTimeout or with the loop.
+type HTTPClient struct {
+	loop          *Loop
+	plain, secure Config
+	idle          map[origin][]*httpClientSession
+}
+
+type origin struct {
+	address string
+	secure  bool
+}
+
+// A Response is an HTTP response. It and its bytes are valid only during the callback.
+type Response struct {
+	Status int
+	Header Header
+	Body   []byte
+}
+
+const maxIdlePerOrigin = 256
+
+// NewHTTPClient returns a client. Of cfg, which may be nil, it uses TLS for https, Dialer,
+// MaxMessage as the limit on a body that is not streamed, and IdleTimeout, where 0 means
+// 60 s, as the longest silence of a server.
+func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
+	cfg = cmp.Or(cfg, new(Config))
+	hc := &HTTPClient{loop: l, idle: map[origin][]*httpClientSession{}}
+	hc.plain = Config{
+		Dialer: cfg.Dialer, MaxMessage: cfg.MaxMessage, IdleTimeout: cmp.Or(cfg.IdleTimeout, httpIdleTimeout),
+		MaxBuffered: math.MaxInt, // only one request is ever queued
+	}
+	hc.secure = hc.plain
+	hc.secure.TLS = cmp.Or(cfg.TLS, new(tls.Config)).Clone()
+	hc.secure.TLS.NextProtos = []string{"http/1.1"}
+	return hc
+}
+
+// Do sends a request, and calls done once, with the final response or an error. The end of
+// ctx cancels it. It is sent again only if it is idempotent, has no Upload, and went out on
+// a reused connection that closed before any of a response had come.
+//
+// If Do itself returns an error, the request is invalid or the loop closed, and no
+// callback runs.
+func (hc *HTTPClient) Do(ctx context.Context, f *Fetch, done func(*Response, error)) error {
+	if hc.loop.closing {
+		return net.ErrClosed
+	}
+	x, err := newExchange(f, done)
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return err
+	}
+	f.exchange = x
+	x.stop = hc.loop.whenDone(ctx, x.cancel)
+	if s := hc.takeIdle(x.origin); s != nil {
+		if x.repeatable = x.upload == nil && idempotent(x.method); x.repeatable {
+			x.body = slices.Clone(x.body)
+		}
+		s.begin(x)
+	} else {
+		hc.dial(x.origin).begin(x)
+	}
+	return nil
+}
+
+func idempotent(method string) bool {
+	return slices.Contains([]string{"GET", "HEAD", "PUT", "DELETE", "OPTIONS", "TRACE"}, method)
+}
+
+func (hc *HTTPClient) takeIdle(o origin) *httpClientSession {
+	for _, s := range slices.Backward(hc.idle[o]) {
+		if !s.conn.is(unwritable | sawEOF) {
+			s.leavePool()
+			return s
+		}
+	}
+	return nil
+}
+
+func (hc *HTTPClient) dial(o origin) *httpClientSession {
+	s := &httpClientSession{client: hc, origin: o, cfg: hc.plain}
+	if o.secure {
+		s.cfg = hc.secure
+	}
+	s.parser = httpParser{responses: true, limit: int64(s.cfg.maxMessage())}
+	s.cfg.Split, s.cfg.OnMessage, s.cfg.OnDrain, s.cfg.OnEOF, s.cfg.OnClose = s.split, s.message, s.drained, s.eof, s.closed
+	s.cfg.MaxMessage, s.cfg.session = largestMessage, s
+	s.conn = hc.loop.Dial("tcp", o.address, &s.cfg)
+	return s
+}
+
+// An httpClientSession is the client's side of one connection.
+type httpClientSession struct {
+	client   *HTTPClient
+	origin   origin
+	conn     *Conn
+	cfg      Config
+	parser   httpParser
+	response Response
+	exchange *exchange // nil while idle
+	surplus  bool      // more input follows the piece being taken
+}
+
+var errUnasked = errors.New("ev: HTTP: a response without a request")
+
+func (s *httpClientSession) begin(x *exchange) {
+	s.exchange, x.conn, x.writer.conn = x, s.conn, s.conn
+	_, _ = s.conn.Write(x.head) // a failure reaches closed
+	_ = x.writer.write(x.body)
+	if x.paused {
+		s.conn.Pause()
+	}
+}
+
+func (s *httpClientSession) split(data []byte, seen int) (size int, piece []byte, err error) {
+	x := s.exchange
+	if x == nil {
+		s.conn.Abort(errUnasked) // often a 408 before the server closes, so not worth a warning
+		return 0, nil, nil
+	}
+	x.repeatable = false
+	s.parser.bodiless, s.parser.streaming = x.method == "HEAD", x.onBody != nil
+	size, piece, err = s.parser.split(data, seen)
+	s.surplus = size < len(data)
+	return size, piece, err
+}
+
+func (s *httpClientSession) message(c *Conn, piece []byte) {
+	p, x, wasHead := &s.parser, s.exchange, s.parser.stage == atHead
+	if err := p.take(piece); err != nil {
+		c.reject(err)
+		return
+	}
+	if p.stage == atHead || p.status < 200 && p.status != 101 { // an empty line, or an interim response
+		p.reset()
+		return
+	}
+	s.response = Response{Status: p.status, Header: p.header, Body: p.body}
+	if x.onBody != nil && (wasHead || len(p.body) > 0) {
+		x.onBody(&s.response)
+		s.response.Body = nil
+	}
+	if p.stage == complete && !c.is(ended) {
+		s.succeed()
+	}
+}
+
+func (s *httpClientSession) succeed() {
+	x, c, idle := s.exchange, s.conn, s.client.idle
+	s.exchange = nil
+	c.Resume()
+	switch {
+	case x.upload != nil || c.Buffered() > 0: // answered early
+		c.Abort(nil)
+	case s.surplus || x.last || !s.parser.persistent() || s.parser.status == 101 || len(idle[s.origin]) >= maxIdlePerOrigin:
+		c.drop(nil)
+	default: // before the callback, which may well make the next request
+		idle[s.origin] = append(idle[s.origin], s)
+		c.setBackground(true)
+	}
+	x.finish(&s.response, nil)
+	s.response = Response{}
+	s.parser.reset()
+}
+
+func (s *httpClientSession) leavePool() {
+	idle := s.client.idle
+	for i, other := range slices.Backward(idle[s.origin]) {
+		if other == s {
+			idle[s.origin] = slices.Delete(idle[s.origin], i, i+1)
+			s.conn.setBackground(false)
+			return
+		}
+	}
+}
+
+func (s *httpClientSession) drained(*Conn) {
+	if s.exchange != nil {
+		s.exchange.pump()
+	}
+}
+
+func (s *httpClientSession) eof(c *Conn) {
+	if s.parser.stage == untilClose {
+		s.succeed()
+	} else {
+		c.drop(io.ErrUnexpectedEOF)
+	}
+}
+
+func (s *httpClientSession) reject(err error) { s.conn.Abort(err) }
+func (s *httpClientSession) owesReply() bool {
+	return s.exchange != nil && (s.exchange.paused || s.exchange.reading)
+}
+
+func (s *httpClientSession) closed(c *Conn, reason error) {
+	hc, x := s.client, s.exchange
+	s.exchange = nil
+	s.parser.reset()
+	if s.leavePool(); len(hc.idle[s.origin]) == 0 {
+		delete(hc.idle, s.origin)
+	}
+	switch {
+	case x == nil:
+	case x.repeatable && c.is(sawEOF|broken) && !hc.loop.closing:
+		x.repeatable = false
+		x.writer.left = x.length
+		hc.dial(x.origin).begin(x)
+	default:
+		x.finish(nil, closedBy(reason))
+	}
+}

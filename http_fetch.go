@@ -1,0 +1,154 @@
+package ev
+
+import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net"
+	"net/url"
+	"os"
+)
+
+// A Fetch is a request for [HTTPClient.Do], and the handle that paces its response.
+type Fetch struct {
+	Method string   // "" means GET
+	URL    string   // http or https; a user and password become Basic authorization
+	Header []string // names and values in turn; Host and the framing of the body are added
+	Body   []byte
+	// Upload is a body to be streamed in place of Body. It is read off the loop, as fast
+	// as the server takes it, and sent in chunks unless Header gives its Content-Length.
+	Upload io.Reader
+	// OnBody streams the response: it is called once with no Body when the header has
+	// arrived, and then with each piece. The final callback gets no Body.
+	OnBody func(*Response)
+
+	exchange *exchange
+}
+
+// Pause holds back the response until Resume.
+func (f *Fetch) Pause() {
+	if x := f.exchange; x != nil && x.conn != nil {
+		x.paused = true
+		x.conn.Pause()
+	}
+}
+
+// Resume undoes Pause.
+func (f *Fetch) Resume() {
+	if x := f.exchange; x != nil && x.conn != nil {
+		x.paused = false
+		x.conn.Resume()
+	}
+}
+
+// An exchange is a request from Do until its final callback.
+type exchange struct {
+	origin     origin
+	method     string
+	head, body []byte
+	length     int64 // that the head announces, or -1
+	writer     bodyWriter
+	upload     io.Reader // nil once it has all been read
+	onBody     func(*Response)
+	done       func(*Response, error)
+	stop       func() // stops watching the context
+
+	conn       *Conn // nil once it is finished
+	last       bool  // it asks to close the connection
+	repeatable bool
+	paused     bool
+	reading    bool // from upload
+}
+
+func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
+	u, err := url.Parse(f.URL)
+	if err != nil {
+		return nil, err
+	}
+	x := &exchange{method: cmp.Or(f.Method, "GET"), upload: f.Upload, onBody: f.OnBody, done: done}
+	port := "80"
+	if x.origin.secure = u.Scheme == "https"; x.origin.secure {
+		port = "443"
+	}
+	x.origin.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+	switch {
+	case u.Scheme != "http" && !x.origin.secure || u.Hostname() == "" || hostBytes.span([]byte(u.Host)) < len(u.Host):
+		return nil, fmt.Errorf("ev: %q is not an http or https URL with an ASCII host: %w", u.Redacted(), os.ErrInvalid)
+	case tokenLength([]byte(x.method)) < len(x.method) || x.method == "CONNECT":
+		return nil, fmt.Errorf("ev: HTTP method %q: %w", x.method, os.ErrInvalid)
+	}
+	b := append(append(make([]byte, 0, 256), x.method...), ' ')
+	b = append(appendTarget(b, u.RequestURI()), " HTTP/1.1\r\n"...)
+	b, given, err := appendFields(b, f.Header)
+	if err != nil {
+		return nil, err
+	}
+	if !given.host {
+		b = append(append(append(b, "Host: "...), u.Host...), "\r\n"...)
+	}
+	if u.User != nil && !given.authorization {
+		password, _ := u.User.Password()
+		b = base64.StdEncoding.AppendEncode(append(b, "Authorization: Basic "...), []byte(u.User.Username()+":"+password))
+		b = append(b, "\r\n"...)
+	}
+	switch x.length = -1; {
+	case f.Upload != nil:
+		x.length, x.writer.chunked = given.length, given.length < 0
+	case len(f.Body) > 0 || x.method == "POST" || x.method == "PUT" || x.method == "PATCH":
+		x.length, x.body = int64(len(f.Body)), f.Body
+	}
+	x.writer.left, x.last = x.length, given.close
+	x.head = x.writer.appendFraming(b)
+	return x, nil
+}
+
+// appendTarget escapes what package url leaves as it is in a query.
+func appendTarget(b []byte, target string) []byte {
+	for _, c := range []byte(target) {
+		if c <= ' ' || c >= 0x7f {
+			b = fmt.Appendf(b, "%%%02X", c)
+		} else {
+			b = append(b, c)
+		}
+	}
+	return b
+}
+
+// pump sends the next piece of the upload.
+func (x *exchange) pump() {
+	if x.upload == nil || x.reading {
+		return
+	}
+	x.reading = true
+	upload, k := x.upload, newChunk(largestChunk)
+	read := func() (int, error) { return io.ReadAtLeast(upload, k.room(), 1) }
+	_ = Go(x.conn.Loop(), read, func(n int, err error) { // a closing loop closes the connection
+		switch x.reading = false; {
+		case x.conn == nil: // the buffer may still be in use
+			return
+		case err == nil:
+			_ = x.writer.write(k.room()[:n]) // a failure closes the connection
+		case err == io.EOF:
+			x.upload = nil
+			_ = x.writer.end()
+		default:
+			x.conn.Abort(fmt.Errorf("ev: reading the upload: %w", err))
+			return
+		}
+		k.free()
+	})
+}
+
+func (x *exchange) cancel(cause error) {
+	if x.conn != nil {
+		x.repeatable = false
+		x.conn.Abort(cause)
+	}
+}
+
+func (x *exchange) finish(r *Response, err error) {
+	x.stop()
+	x.conn, x.body = nil, nil
+	x.done(r, err)
+}

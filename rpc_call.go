@@ -1,0 +1,169 @@
+package ev
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+)
+
+// An rpcCallback gets a result, which is valid only during the call, or an error.
+type rpcCallback func(result json.RawMessage, err error)
+
+// Invoke calls a method over a connection with a Config from [RPC], which need not be open
+// yet. The params must encode as a JSON object or array, or be nil. Any number of calls may
+// be in flight.
+//
+// Unless Invoke itself fails, done runs once, on the loop. Its error is an [*RPCError] from
+// the peer, the context's, or one that matches [net.ErrClosed] and the reason of the close.
+func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done func(R, error)) error {
+	request, err := encodeRequest(method, params)
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return err
+	}
+	var stop func()
+	s := rpcSessionOf(c)
+	id, err := s.call(request, func(result json.RawMessage, err error) {
+		stop()
+		done(decodeResult[R](result, err))
+	})
+	if err == nil {
+		stop = c.Loop().whenDone(ctx, func(cause error) { s.complete(id, nil, cause) })
+	}
+	return err
+}
+
+// Await must not be called on a loop: it is [Invoke] for any other goroutine, and waits.
+func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, error) {
+	request, err := encodeRequest(method, params)
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return decodeResult[R](nil, err)
+	}
+	var call struct { // the loop's, until finished
+		id     uint64
+		result json.RawMessage
+		err    error
+	}
+	s, finished := rpcSessionOf(c), make(chan struct{})
+	err = c.Loop().Post(func() {
+		call.id, call.err = s.call(request, func(result json.RawMessage, err error) {
+			call.result, call.err = bytes.Clone(result), err // decoded by the caller, to spare the loop
+			close(finished)
+		})
+		if call.err != nil {
+			close(finished)
+		}
+	})
+	if err != nil {
+		return decodeResult[R](nil, err)
+	}
+	select {
+	case <-finished:
+		return decodeResult[R](call.result, call.err)
+	case <-ctx.Done():
+		_ = c.Loop().Post(func() { s.complete(call.id, nil, ctx.Err()) }) // a closed loop has dropped it
+		return decodeResult[R](nil, ctx.Err())
+	}
+}
+
+// Notify is like [Invoke], but the peer sends no answer.
+func Notify(c *Conn, method string, params any) error {
+	request, err := encodeRequest(method, params)
+	if err == nil {
+		_, err = c.Write(append(request, "}\n"...))
+	}
+	return err
+}
+
+func rpcSessionOf(c *Conn) *rpcSession {
+	s, ok := c.config().session.(*rpcSession)
+	if !ok {
+		panic("ev: the connection has no Config from RPC")
+	}
+	return s
+}
+
+// encodeRequest returns a request that lacks its id and its end.
+func encodeRequest(method string, params any) ([]byte, error) {
+	name, _ := json.Marshal(method)
+	value, err := json.Marshal(params)
+	if err != nil {
+		return nil, err
+	}
+	const framing = 64
+	b := append(append(make([]byte, 0, framing+len(name)+len(value)), `{"jsonrpc":"2.0","method":`...), name...)
+	switch {
+	case string(value) == "null":
+		return b, nil
+	case isStructured(value):
+		return append(append(b, `,"params":`...), value...), nil
+	default:
+		return nil, fmt.Errorf("ev: the params of %s are not an object or array: %w", name, os.ErrInvalid)
+	}
+}
+
+func decodeResult[R any](raw json.RawMessage, err error) (result R, _ error) {
+	if err == nil {
+		err = json.Unmarshal(raw, &result)
+	}
+	return result, err
+}
+
+func (s *rpcSession) call(request []byte, done rpcCallback) (id uint64, err error) {
+	if s.deaf {
+		return 0, net.ErrClosed
+	}
+	s.lastID++
+	request = strconv.AppendUint(append(request, `,"id":`...), s.lastID, 10)
+	if _, err := s.conn.Write(append(request, "}\n"...)); err != nil {
+		return 0, err
+	}
+	if s.waiting == nil {
+		s.waiting = map[uint64]rpcCallback{}
+	}
+	s.waiting[s.lastID] = done
+	return s.lastID, nil
+}
+
+// settle takes a response. It is never answered, or two ends could go on for ever.
+func (s *rpcSession) settle(m *rpcMessage) {
+	var err error
+	if len(m.Error) > 0 && string(m.Error) != "null" {
+		failure := new(RPCError)
+		if err = json.Unmarshal(m.Error, failure); err == nil {
+			err = failure
+		}
+	}
+	if id, unknown := strconv.ParseUint(string(m.ID), 10, 64); unknown == nil {
+		s.complete(id, m.Result, err)
+	} else {
+		s.conn.streams.warn("ev: an RPC response to no call", "peer", s.conn.RemoteAddr(), "error", err)
+	}
+}
+
+// complete ends a call, unless it has ended already.
+func (s *rpcSession) complete(id uint64, result json.RawMessage, err error) {
+	if done, ok := s.waiting[id]; ok {
+		delete(s.waiting, id)
+		done(result, err)
+		s.closeWhenAnswered(s.leaving)
+	}
+}
+
+func (s *rpcSession) failCalls(reason error) {
+	s.deaf = true
+	for _, id := range slices.Sorted(maps.Keys(s.waiting)) {
+		s.conn.streams.shield(func() { s.complete(id, nil, closedBy(reason)) }) // one panic must not strand the rest
+	}
+}

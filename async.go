@@ -1,28 +1,19 @@
 package ev
 
-import (
-	"net"
-	"sync/atomic"
-)
+import "net"
 
 // An Async is a watcher that other goroutines trigger. Unlike [Loop.Post] it merges
 // them, never allocates, and keeps Run alive while it is active.
 type Async struct {
 	Watcher
-	fn      func(*Async)
-	sent    atomic.Bool
-	receive func()
+	fn   func(*Async)
+	sent bool // it is in the mailbox, whose lock guards this
 }
 
 // NewAsync returns an inactive watcher that calls fn after [Async.Send].
 func (l *Loop) NewAsync(fn func(*Async)) *Async {
 	a := &Async{fn: fn}
 	a.loop, a.kind = l, a
-	a.receive = func() {
-		if a.sent.Store(false); a.Active() {
-			a.Feed(0)
-		}
-	}
 	return a
 }
 
@@ -30,10 +21,23 @@ func (l *Loop) NewAsync(fn func(*Async)) *Async {
 // begins after the last of them, if the watcher is active. The error is [net.ErrClosed]
 // if the loop is closed.
 func (a *Async) Send() error {
-	if a.sent.Swap(true) {
-		return a.loop.mail.refusal()
+	m := &a.loop.mail
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.refused {
+		return net.ErrClosed
 	}
-	return a.loop.Post(a.receive)
+	if !a.sent {
+		a.sent, m.sends = true, append(m.sends, a)
+		m.wake()
+	}
+	return nil
+}
+
+func (a *Async) receive() {
+	if a.Active() {
+		a.Feed(0)
+	}
 }
 
 func (a *Async) start()        { a.activate() }

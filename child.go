@@ -24,7 +24,12 @@ func (l *Loop) NewChild(p *os.Process, fn func(*Watcher, error)) *Watcher {
 			return nil
 		}
 		exit := new(IO)
-		exit.init(l, fd, Read, isInternal|isImmediate, func(*IO, Events) { w.Feed(0) })
+		exit.init(l, fd, Read, isInternal|isImmediate, func(_ *IO, ev Events) {
+			if ev&Error != 0 {
+				failure = errors.New("ev: the backend cannot watch the process")
+			}
+			w.Feed(0)
+		})
 		exit.Start()
 		return func() { _ = exit.Close() }
 	})

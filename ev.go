@@ -53,6 +53,7 @@ type Loop struct {
 	depth    int   // nested Runs
 	breaking Scope // a set
 	closing  bool
+	dropped  bool // teardown has begun, by dropping what was pending
 	closed   bool
 	stats    Stats
 }
@@ -283,7 +284,11 @@ func (l *Loop) teardown() {
 	}
 	l.depth++ // a Close from one of these callbacks must not begin again
 	defer func() { l.depth, l.breaking = 0, 0 }()
-	l.dropPending()
+	l.updateClock()
+	if !l.dropped { // from here on, what is pending is teardown's own
+		l.dropped = true
+		l.dropPending()
+	}
 	l.runPosts() // what was sent before Close still reaches its connection
 	if l.upper != nil {
 		l.upper.close()

@@ -16,6 +16,7 @@ func (l *Loop) NewPeriodic(next func(now time.Time) time.Time, fn func(*Watcher)
 		var timer *Timer
 		now, looked := l.wallClock().Round(0), l.clock()
 		at := next(now)
+		wait := func() { timer.resetAt(looked + min(at.Sub(now), l.untilNextSecond())) }
 		timer = l.newInternalTimer(func() {
 			expected := now.Add(l.clock() - looked)
 			now, looked = l.wallClock().Round(0), l.clock()
@@ -23,17 +24,22 @@ func (l *Loop) NewPeriodic(next func(now time.Time) time.Time, fn func(*Watcher)
 			if due || expected.Sub(now) > smallestStep {
 				at = next(now)
 			}
-			if at.IsZero() {
+			switch {
+			case !w.Active(): // next has stopped it
+				return
+			case at.IsZero():
 				w.Stop()
-			} else if w.Active() { // next may have stopped it
-				timer.Reset(min(at.Sub(now), l.untilNextSecond()))
+			default:
+				wait()
 			}
 			if due {
 				w.Feed(0)
 			}
 		})
 		timer.SetPriority(maxPriority) // so that w's own priority decides
-		timer.Reset(min(at.Sub(now), l.untilNextSecond()))
+		if w.Active() {
+			wait()
+		}
 		return timer.Stop
 	})
 }

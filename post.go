@@ -12,6 +12,7 @@ import (
 type mailbox struct {
 	mu      sync.Mutex
 	posts   []func()
+	sends   []*Async
 	polling bool
 	asleep  bool // the poll may block, and no one has rung yet
 	refused bool
@@ -55,10 +56,7 @@ func (l *Loop) Post(fn func()) error {
 		return net.ErrClosed
 	}
 	m.posts = append(m.posts, fn)
-	if m.asleep {
-		m.asleep = false
-		m.ring() // under the lock, so that Close cannot free the descriptor first
-	}
+	m.wake()
 	m.mu.Unlock()
 	return nil
 }
@@ -77,6 +75,14 @@ func (l *Loop) Call(fn func()) error {
 	return err
 }
 
+// wake is called with the lock held, so that Close cannot free the descriptor first.
+func (m *mailbox) wake() {
+	if m.asleep {
+		m.asleep = false
+		m.ring()
+	}
+}
+
 func (m *mailbox) ring() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
@@ -87,21 +93,29 @@ func (m *mailbox) ring() {
 func (m *mailbox) beginPoll(wantsToBlock bool) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.polling, m.asleep = true, wantsToBlock && len(m.posts) == 0
+	m.polling, m.asleep = true, wantsToBlock && len(m.posts)+len(m.sends) == 0
 	return m.asleep
 }
 
-// endPoll takes what has been posted, and queues it to be run.
+// endPoll takes what has been posted and sent, and queues it to be run.
 func (m *mailbox) endPoll() {
 	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.polling, m.asleep = false, false
 	if len(m.posts) > 0 && len(m.batch) == 0 {
 		m.posts, m.batch = m.batch, m.posts
 	}
-	m.mu.Unlock()
 	if len(m.batch) > 0 {
 		m.runner.Feed(0)
 	}
+	for i, a := range m.sends {
+		if m.sends[i], a.sent = nil, false; a.Active() {
+			a.Feed(0)
+		} else if len(m.batch) > 0 { // one of these may start it
+			m.batch = append(m.batch, a.receive)
+		}
+	}
+	m.sends = m.sends[:0]
 }
 
 func (m *mailbox) run() {

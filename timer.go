@@ -43,6 +43,16 @@ func (t *Timer) Reset(after time.Duration) {
 	}
 }
 
+// resetAt is Reset to a time on the loop's clock, which slow callbacks do not postpone.
+// A timer uses one of the two, never both.
+func (t *Timer) resetAt(at time.Duration) {
+	l := t.loop
+	if t.clearPending(); !t.Active() {
+		t.activate()
+	}
+	l.timers.schedule(t, max(at, l.now))
+}
+
 // Remaining returns the time until the timer is due, or 0 if it is inactive.
 func (t *Timer) Remaining() time.Duration {
 	switch {

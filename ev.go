@@ -213,6 +213,10 @@ func (l *Loop) waitTime(mayBlock bool) time.Duration {
 }
 
 func (l *Loop) poll(wait time.Duration) error {
+	if ear := &l.mail.ear; !ear.Active() { // killed: nothing could wake the loop
+		ear.Start() // for the next Run to try again
+		return errors.New("ev: the backend cannot watch the loop's own descriptor")
+	}
 	if !l.mail.beginPoll(wait > 0) {
 		wait = 0
 	}

@@ -130,8 +130,3 @@ func TestChildThatCannotBeWatchedGetsAnError(t *testing.T) {
 		r.run(UntilDone, "active=false,failed=true")
 	})
 }
-
-// A refusingBackend has no room for another descriptor.
-type refusingBackend struct{ backend }
-
-func (refusingBackend) modify(int32, Events, Events) error { return unix.ENOSPC }

@@ -230,6 +230,21 @@ func TestBackendFailureEndsRun(t *testing.T) {
 	})
 }
 
+// A refusingBackend has no room for another descriptor.
+type refusingBackend struct{ backend }
+
+func (refusingBackend) modify(int32, Events, Events) error { return unix.ENOSPC }
+
+func TestLoopThatCouldNotBeWokenFailsRatherThanSleeps(t *testing.T) {
+	eachFrozenRig(t, func(r *loopRig) {
+		r.backend = refusingBackend{r.spy}
+		r.require(r.Run(Forever) != nil, "Run did not fail")
+		r.backend = r.spy
+		r.step("")
+		r.told(r.mail.ear.Fd(), Read)
+	})
+}
+
 func TestCloseFromACallbackEndsEveryRun(t *testing.T) {
 	eachFrozenRig(t, func(r *loopRig) {
 		r.hook("cleanup", Cleanup)
@@ -250,7 +265,7 @@ func TestClosedLoopRefusesWorkAndCallsNothing(t *testing.T) {
 		r.task("later", 0).FeedLater(0)
 		check(r.t, r.Close())
 		for i, err := range []error{
-			r.Run(Forever), r.Post(r.boom), r.Call(r.boom), async.Send(), r.mail.refusal(),
+			r.Run(Forever), r.Post(r.boom), r.Call(r.boom), async.Send(),
 			Go(r.Loop, func() (int, error) { panic("work") }, nil),
 		} {
 			r.require(errors.Is(err, net.ErrClosed), "call %d returned %v", i, err)

@@ -157,15 +157,6 @@ func (m *mailbox) isPolling() bool {
 	return m.polling
 }
 
-func (m *mailbox) refusal() error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.refused {
-		return net.ErrClosed
-	}
-	return nil
-}
-
 func (m *mailbox) refuse() {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"context"
+	"log"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ev/ev"
+	"github.com/ev/ev/bench/harness"
+)
+
+func newLoop() *ev.Loop { return harness.Must(ev.New(ev.Options{})) }
+
+func evTimers(n int) {
+	loop, fired := newLoop(), 0
+	defer loop.Close()
+	timers, count := make([]*ev.Timer, n), func(*ev.Timer) { fired++ }
+	for i := range timers {
+		timers[i] = loop.NewTimer(0, 0, count)
+	}
+	// A server starts its timers from callbacks, so run does its work in one.
+	var due func()
+	hook := loop.NewHook(ev.Check, func(*ev.Watcher) { due() })
+	run := func(mode ev.Mode, work func()) {
+		due = work
+		hook.Feed(0)
+		harness.Check(loop.Run(mode))
+	}
+	startAll := func(least, unit time.Duration, spread int) func() {
+		return func() {
+			for _, t := range timers {
+				t.Reset(least + time.Duration(next()%spread)*unit)
+			}
+		}
+	}
+	stopAll := func() {
+		for i := range timers {
+			timers[int64(i)*7919%int64(n)].Stop()
+		}
+	}
+	measure("timer-start-stop", n, ops, func() {
+		for range ops / n {
+			run(ev.NoWait, startAll(10*time.Second, time.Millisecond, 60000))
+			run(ev.NoWait, stopAll)
+		}
+	})
+	run(ev.NoWait, startAll(10*time.Second, time.Millisecond, 50000))
+	measure("timer-reset", n, ops, func() {
+		for left := ops; left > 0; left -= 256 {
+			run(ev.NoWait, func() {
+				for range min(left, 256) {
+					timers[next()%n].Reset(time.Minute)
+				}
+			})
+		}
+	})
+	run(ev.NoWait, stopAll)
+	measure("timer-start-fire", n, ops, func() {
+		for range ops / n {
+			run(ev.UntilDone, startAll(0, time.Nanosecond, n*100))
+		}
+	})
+	if fired != ops {
+		log.Fatalf("%d timers fired, want %d", fired, ops)
+	}
+}
+
+func evChain(n int) {
+	const tokens, hops = 100, 300_000
+	loop, pairs, token, left := newLoop(), make([][2]int, n), []byte{'x'}, hops
+	defer loop.Close()
+	for i := range pairs {
+		pairs[i] = harness.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0))
+		reader := loop.NewIO(pairs[i][0], ev.Read, func(w *ev.IO, _ ev.Events) {
+			harness.Must(unix.Read(w.Fd(), token))
+			harness.Must(unix.Write(pairs[(i+1)%n][1], token))
+			if left--; left == 0 {
+				loop.Break(ev.BreakAll)
+			}
+		})
+		reader.Start()
+		defer unix.Close(pairs[i][1])
+		defer reader.Close()
+	}
+	harness.Check(loop.Run(ev.NoWait))
+	for i := range tokens {
+		harness.Must(unix.Write(pairs[i*(n/tokens)][1], token))
+	}
+	measure("chain", n, hops, func() { harness.Check(loop.Run(ev.UntilDone)) })
+}
+
+func evPost(senders int) {
+	loop, count := newLoop(), 0
+	defer loop.Close()
+	task := func() {
+		if count++; count == ops {
+			loop.Break(ev.BreakAll)
+		}
+	}
+	measure("post", senders, ops, func() {
+		for range senders {
+			go func() {
+				for range ops / senders {
+					harness.Check(loop.Post(task))
+				}
+			}()
+		}
+		harness.Check(loop.Run(ev.Forever))
+	})
+}
+
+// evRPC gives the server and the client a loop each, as they would have in two processes.
+func evRPC(callers int) {
+	group, service := harness.Must(ev.NewGroup(2, ev.Options{})), ev.RPC()
+	defer group.Close()
+	ev.Handle(service, "echo", func(_ *ev.Conn, params [1][]byte, reply func([]byte, error)) { reply(params[0], nil) })
+	var server *ev.Server
+	var client *ev.Conn
+	serving, calling := group.Next(), group.Next()
+	harness.Check(serving.Call(func() { server = harness.Must(serving.Listen("tcp", "127.0.0.1:0", service)) }))
+	harness.Check(calling.Call(func() { client = calling.Dial("tcp", server.Addr().String(), ev.RPC()) }))
+	calls("rpc-ev", callers, func(in []byte) []byte {
+		return harness.Must(ev.Await[[]byte](context.Background(), client, "echo", [1][]byte{in}))
+	})
+}

@@ -50,10 +50,9 @@ func newTLSFilter(c *Conn, dialedHost string) filter {
 		f.tls = tls.Server(&f.transport, cfg) // a silent client costs no goroutine
 		return f
 	}
-	if cfg.ServerName == "" {
-		cfg = cfg.Clone()
-		cfg.ServerName = dialedHost
-	}
+	cfg = cfg.Clone()
+	cfg.ServerName = cmp.Or(cfg.ServerName, dialedHost)
+	cfg.Renegotiation = tls.RenegotiateNever // it would run on the loop, where it cannot wait
 	f.tls = tls.Client(&f.transport, cfg)
 	f.advance()
 	return f

@@ -36,7 +36,8 @@ func (w *bodyWriter) write(p []byte) error {
 func (w *bodyWriter) frame(size int64, send func() error) error {
 	switch c := w.conn; {
 	case w.discard || size == 0: // an empty chunk would be the end
-		return c.admit(0)
+		_, err := c.Write(nil) // OnDrain follows, for a writer who waits for it
+		return err
 	case w.chunked:
 		c.writeScratch(append(strconv.AppendInt(c.scratch(), size, 16), "\r\n"...))
 		err := send()

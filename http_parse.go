@@ -22,7 +22,7 @@ type httpError struct {
 func (e httpError) Error() string { return "ev: HTTP: " + e.what }
 
 func (e httpError) Is(target error) bool {
-	return target == ErrTooLarge && (e.status == 413 || e.status == 431)
+	return target == ErrTooLarge && (e.status == 413 || e.status == 414 || e.status == 431)
 }
 
 func malformed(what string) error { return httpError{400, "malformed " + what} }
@@ -83,7 +83,9 @@ func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err e
 	switch p.stage {
 	case atHead, atTrailer:
 		if size = blockLength(data[:min(len(data), maxHTTPHeader)], seen); size == 0 && len(data) >= maxHTTPHeader {
-			err = errHeaderTooLarge
+			if err = errHeaderTooLarge; p.stage == atHead && bytes.IndexByte(data[:maxHTTPHeader], '\n') < 0 {
+				err = httpError{414, "start line too long"}
+			}
 		}
 	case atChunkSize:
 		if size, _, _ = Lines(data[:min(len(data), maxChunkLine)], seen); size == 0 && len(data) >= maxChunkLine {

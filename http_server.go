@@ -93,17 +93,21 @@ func (s *httpSession) stopTimingHead() {
 
 func (s *httpSession) message(c *Conn, piece []byte) {
 	p, wasHead := &s.parser, s.parser.stage == atHead
-	s.stopTimingHead()
-	switch err := p.take(piece); {
+	err := p.take(piece)
+	if err == nil && p.stage == atHead { // an empty line, which must not buy more time
+		s.timeHead()
+		return
+	}
+	switch s.stopTimingHead(); {
 	case err != nil:
 		c.reject(err)
 	case p.stage == complete:
-		s.reply.owed, s.last = true, s.last || !p.persistent()
+		s.reply.owed, s.last = true, s.last || !p.persistent() || p.method == "CONNECT" // what follows is for a tunnel
 		s.request = Request{Method: p.method, Target: p.target, Header: p.header, Body: p.body}
 		s.handler(Reply{s, s.number}, &s.request)
 		s.request = Request{}
 		p.reset()
-	case wasHead && p.stage != atHead && p.expects:
+	case wasHead && p.expects:
 		c.writeScratch(append(c.scratch(), "HTTP/1.1 100 Continue\r\n\r\n"...))
 	}
 }
@@ -129,7 +133,7 @@ func (s *httpSession) owesReply() bool { return s.reply.owed && !s.conn.is(sawEO
 func (s *httpSession) drained(c *Conn) {
 	if c.is(broken) { // the requests behind this one will never be answered
 		c.closeFor(nil)
-	} else if s.reply.onDrain != nil {
+	} else if s.reply.started && s.reply.onDrain != nil { // else it is an earlier reply that has drained
 		s.reply.onDrain()
 	}
 }
@@ -166,5 +170,5 @@ func (s *httpSession) closed(c *Conn, reason error) {
 // retire makes the present Reply stale.
 func (s *httpSession) retire() {
 	s.number++
-	s.reply = replyState{}
+	s.reply, s.parser.httpHead = replyState{}, httpHead{}
 }

@@ -25,7 +25,7 @@ func (l *Loop) whenDone(ctx context.Context, fn func(error)) (stop func()) {
 		return func() {}
 	}
 	cancel := context.AfterFunc(ctx, func() {
-		_ = l.Post(func() { fn(ctx.Err()) }) // a closed loop has failed what was waiting
+		_ = l.Post(func() { l.streams().shield(func() { fn(ctx.Err()) }) }) // a closed loop has failed what was waiting
 	})
 	return func() { cancel() }
 }

@@ -32,8 +32,8 @@ type Config struct {
 	// OnClose runs last, exactly once, for every connection that had its OnOpen or came
 	// from Dial or Adopt. The reason is nil after Close or Detach; [io.EOF] if the peer's
 	// EOF ended it; [net.ErrClosed] if its server or loop did, or its dial was cancelled;
-	// [os.ErrDeadlineExceeded] after a timeout; or what else went wrong. If some output is
-	// not known to have got through, the reason also matches [ErrUnsent].
+	// [os.ErrDeadlineExceeded] after a timeout; or what else went wrong. If output was
+	// dropped, here or by a reset, the reason also matches [ErrUnsent].
 	OnClose func(c *Conn, reason error)
 
 	// MaxMessage is the size of the largest message, at most 1 GiB; 0 means 16 MiB. A

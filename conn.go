@@ -242,11 +242,11 @@ func (c *Conn) takeTurn(read *transfer) {
 		c.debug("ev: connection opened", nil)
 		c.call(c.config().OnOpen)
 	}
-	c.deliver(data)
-	if c.claim(drainOwed) && !c.is(closing|detaching|ended) {
+	// Before the messages, whose replies would make it untrue.
+	if c.is(opened) && c.claim(drainOwed) && !c.is(closing|detaching|ended) {
 		c.call(c.config().OnDrain)
 	}
-	if c.is(sawEOF | shutdownOwed | detaching | broken | ended) {
+	if c.deliver(data); c.is(sawEOF | shutdownOwed | detaching | broken | ended) {
 		c.conclude()
 	}
 	returned = true
@@ -291,6 +291,7 @@ func (c *Conn) SetConfig(cfg *Config) {
 		return
 	}
 	if c.config().TLS != nil && !c.is(filtered) {
+		c.state &^= openOwed // until the handshake is done
 		c.startFilter()
 	} else {
 		c.restartTimer()
@@ -334,6 +335,8 @@ func (c *Conn) expired() {
 	case c.is(closing | detaching):
 		c.checkClose()
 	case session != nil && session.owesReply() && c.queued() == 0:
+		c.touch()
+	case c.progressed() && c.extra.left > 0: // the kernel drains its queue without telling
 		c.touch()
 	default:
 		c.drop(fmt.Errorf("ev: connection idle: %w", os.ErrDeadlineExceeded))

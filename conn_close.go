@@ -135,6 +135,13 @@ func (c *Conn) undelivered() int64 {
 	return max(n-c.extras().trailer, 0)
 }
 
+// progressed notes how much is undelivered, and reports whether that has changed.
+func (c *Conn) progressed() bool {
+	before := c.extra.left
+	c.extra.left = c.undelivered()
+	return c.extra.left != before
+}
+
 // mayEnd reports whether a closing connection has nothing left to wait for.
 func (c *Conn) mayEnd(undelivered int64) bool {
 	return undelivered == 0 && c.queued() == 0 && c.is(sawEOF|hasty|notSocket) && (c.is(trailerQueued) || !c.is(filtered))
@@ -143,11 +150,11 @@ func (c *Conn) mayEnd(undelivered int64) bool {
 // checkClose ends a Close or Detach that is complete or stuck. The kernel has no event for
 // the arrival of the last byte, so a timer comes back to look.
 func (c *Conn) checkClose() {
-	x, now, left := c.extra, c.Loop().clock(), c.undelivered()
-	if left != x.left {
-		x.left, x.progress = left, now
+	x, now := c.extra, c.Loop().clock()
+	if c.progressed() {
+		x.progress = now
 	}
-	patience := c.config().within(c.streams.timeouts.stall)
+	left, patience := x.left, c.config().within(c.streams.timeouts.stall)
 	if left == 0 {
 		patience = c.config().within(c.streams.timeouts.linger)
 	}

@@ -56,31 +56,48 @@ func (c *Conn) readInto(share []byte) []byte {
 		return c.throttleRead(share)
 	}
 	have := len(c.in.bytes())
-	lacking := int(c.need) - have
-	if lacking < smallestInPlace || c.is(filtered|closing) {
+	expected := min(int(c.need)-have, 3*min(have, largestMessage/4)) // memory follows the bytes, not the claim
+	if expected < smallestInPlace || c.is(filtered|closing) {
 		return share
 	}
-	if len(c.in.room()) < min(lacking, largestChunk) {
-		c.in.resize(min(lacking, max(3*have, largestChunk))) // memory follows the bytes, not the claim
+	if len(c.in.room()) < min(expected, largestChunk) {
+		c.in.resize(expected)
 	}
 	c.state |= inPlace
-	return c.in.room()[:min(lacking, len(c.in.room()), largestBurst)]
+	return c.in.room()[:min(expected, len(c.in.room()), largestBurst)]
 }
 
-// received takes the result of a read, and returns the input that is not yet in c.in.
-func (c *Conn) received(t *transfer) []byte {
+// received takes the result of a read, if any, and returns the input that is not yet in c.in.
+func (c *Conn) received(t *transfer) (fresh []byte) {
+	if t != nil && t.n > 0 {
+		c.countRead(t)
+		fresh = t.buf[:t.n]
+	}
+	if c.is(inPlace) {
+		c.state &^= inPlace
+		c.in.buf = c.in.buf[:len(c.in.buf)+t.n]
+		fresh, t.buf = nil, nil // the batch must not pin a large buffer
+	}
+	if c.is(ended) {
+		return nil
+	}
 	if c.is(handshaking) && c.in != nil { // read before SetConfig turned on TLS
 		c.decode(c.in.bytes())
 		c.in = c.in.drop()
 	}
-	direct := c.is(inPlace)
-	if c.state &^= inPlace; t == nil || c.is(ended) {
-		return nil
-	}
-	if t.n == 0 {
+	switch {
+	case t != nil && t.n == 0:
 		c.receivedNothing(t.errno)
+	case c.is(closing) && !c.is(handshaking):
 		return nil
+	case c.is(filtered) && len(fresh) > 0:
+		return c.decode(fresh)
 	}
+	return fresh
+}
+
+// countRead tells the idle timeout, the rate and the size of the next read about this one.
+func (c *Conn) countRead(t *transfer) {
 	if c.touch(); t.n == len(t.buf) {
 		c.share = largestShare
 	} else {
@@ -88,17 +105,6 @@ func (c *Conn) received(t *transfer) []byte {
 	}
 	if c.extra != nil && c.extra.reading != nil {
 		c.extra.reading.spend(t.n)
-	}
-	switch {
-	case c.is(closing) && !c.is(handshaking):
-		return nil
-	case c.is(filtered):
-		return c.decode(t.buf[:t.n])
-	case direct:
-		c.in.buf = c.in.buf[:len(c.in.buf)+t.n]
-		return nil
-	default:
-		return t.buf[:t.n]
 	}
 }
 

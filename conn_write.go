@@ -156,7 +156,7 @@ func (c *Conn) enqueue(p []byte) {
 }
 
 func (c *Conn) enqueued() {
-	c.state |= written
+	c.state = c.state&^drainOwed | written
 	c.checkCongestion()
 	c.flushSoon()
 }
@@ -279,6 +279,9 @@ func (c *Conn) sent(n, size int, errno unix.Errno) {
 		if c.touch(); c.extra != nil && c.extra.writing != nil {
 			c.extra.writing.spend(n)
 		}
+	}
+	if errno == unix.EAGAIN && c.is(hungUp) && c.is(notSocket) { // a terminal, which the poll now always calls ready
+		errno = unix.EPIPE
 	}
 	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
 		c.fail(os.NewSyscallError("write", errno))

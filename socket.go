@@ -38,7 +38,13 @@ func takeSocket(from syscall.Conn) (*socket, error) {
 	s := &socket{fd: fd}
 	if tcp, ok := from.(*net.TCPConn); ok { // there is nothing to find out
 		s.local, s.remote = tcp.LocalAddr(), tcp.RemoteAddr()
-	} else if err := s.inspect(); err != nil {
+	} else {
+		err = s.inspect()
+	}
+	if err == nil { // even a TCPConn blocks, once its File has been asked for its Fd
+		err = os.NewSyscallError("fcntl", unix.SetNonblock(fd, true))
+	}
+	if err != nil {
 		s.close()
 		return nil, err
 	}
@@ -60,7 +66,7 @@ func (s *socket) inspect() error {
 			s.state = notTCP
 		}
 	}
-	return os.NewSyscallError("fcntl", unix.SetNonblock(s.fd, true))
+	return nil
 }
 
 var errNotStream = fmt.Errorf("ev: the socket is not a stream: %w", errors.ErrUnsupported)

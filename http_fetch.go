@@ -73,7 +73,7 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	}
 	x.origin.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
 	switch {
-	case u.Scheme != "http" && !x.origin.secure || u.Hostname() == "" || hostBytes.span([]byte(u.Host)) < len(u.Host):
+	case u.Scheme != "http" && !x.origin.secure || !plainHost(u):
 		return nil, fmt.Errorf("ev: %q is not an http or https URL with an ASCII host: %w", u.Redacted(), os.ErrInvalid)
 	case tokenLength([]byte(x.method)) < len(x.method) || x.method == "CONNECT":
 		return nil, fmt.Errorf("ev: HTTP method %q: %w", x.method, os.ErrInvalid)

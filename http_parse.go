@@ -349,7 +349,7 @@ func (h *httpHead) checkRequest() error {
 	}
 	switch path, _, _ := bytes.Cut(h.target, []byte("?")); {
 	case h.method == "CONNECT":
-		if u, err := url.Parse("//" + string(h.target)); err == nil && u.Host == string(h.target) && u.Port() != "" {
+		if u, err := url.Parse("http://" + string(h.target)); err == nil && u.Host == string(h.target) && plainHost(u) && u.Port() != "" {
 			return nil
 		}
 	case h.target[0] == '/':
@@ -359,13 +359,17 @@ func (h *httpHead) checkRequest() error {
 	case string(h.target) == "*" && h.method == "OPTIONS":
 		return nil
 	default:
-		if u, err := url.ParseRequestURI(string(h.target)); err == nil && u.Host != "" && u.User == nil &&
-			hostBytes.span([]byte(u.Host)) == len(u.Host) {
+		if u, err := url.ParseRequestURI(string(h.target)); err == nil && plainHost(u) && u.User == nil {
 			h.moveHost(u)
 			return nil
 		}
 	}
 	return malformed("target")
+}
+
+// plainHost reports whether u has a host that can stand in a Host field.
+func plainHost(u *url.URL) bool {
+	return u.Hostname() != "" && hostBytes.span([]byte(u.Host)) == len(u.Host)
 }
 
 func wellEscaped(path []byte) bool {

@@ -35,7 +35,7 @@ func (w Reply) Send(status int, body []byte, header ...string) error {
 // Start sends the header of a reply whose body follows. A negative length means unknown.
 // A body of another length than was announced aborts the connection.
 func (w Reply) Start(status int, length int64, header ...string) error {
-	b, err := w.begin(status, header, status >= 200 && status <= 999)
+	b, given, err := w.begin(status, header, status >= 200 && status <= 999)
 	if err != nil {
 		return err
 	}
@@ -50,9 +50,9 @@ func (w Reply) Start(status int, length int64, header ...string) error {
 	default:
 		body.chunked = length < 0
 	}
-	if s.last {
+	if s.last && !given.close {
 		b = append(b, "Connection: close\r\n"...)
-	} else if request.old {
+	} else if !s.last && request.old {
 		b = append(b, "Connection: keep-alive\r\n"...)
 	}
 	s.conn.writeScratch(body.appendFraming(b))
@@ -60,15 +60,14 @@ func (w Reply) Start(status int, length int64, header ...string) error {
 }
 
 // begin returns the status line and the fields that every reply has.
-func (w Reply) begin(status int, header []string, validStatus bool) (b []byte, err error) {
+func (w Reply) begin(status int, header []string, validStatus bool) (b []byte, given userFields, err error) {
 	s := w.s
 	if w.stale() {
-		return nil, net.ErrClosed
+		return nil, given, net.ErrClosed
 	}
 	if s.reply.started {
 		panic("ev: the HTTP reply has been started already")
 	}
-	var given userFields
 	if validStatus {
 		b, given, err = appendFields(appendStatusLine(s.conn.scratch(), status), header)
 	} else {
@@ -77,13 +76,13 @@ func (w Reply) begin(status int, header []string, validStatus bool) (b []byte, e
 	if err != nil {
 		s.conn.streams.warn("ev: invalid HTTP reply", "error", err)
 		_ = w.Send(500, nil)
-		return nil, err
+		return nil, given, err
 	}
 	if !given.date {
 		b = appendDate(b, s.conn.Loop().Now())
 	}
 	s.reply.started, s.last = true, s.last || given.close
-	return b, nil
+	return b, given, nil
 }
 
 // body returns nil for a stale reply.
@@ -143,7 +142,7 @@ func (w Reply) Upgrade(cfg *Config, header ...string) error {
 	if s.parser.method == "CONNECT" {
 		status, ending = 200, "\r\n"
 	}
-	b, err := w.begin(status, header, status == 200 || !s.parser.old) // HTTP/1.0 has no 101
+	b, _, err := w.begin(status, header, status == 200 || !s.parser.old) // HTTP/1.0 has no 101
 	if err != nil {
 		return err
 	}

@@ -19,6 +19,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -136,8 +137,10 @@ func TestCurlAsClient(t *testing.T) {
 }
 
 func TestWrkAsClient(t *testing.T) {
+	if testing.Short() {
+		t.Skip("wrk's shortest run is a second")
+	}
 	eachScheme(t, func(t *testing.T, url string, _ *atomic.Int32) {
-		t.Parallel() // its shortest run is a second
 		report := outsideOutput(t, "wrk", "-t1", "-c4", "-d1s", "--timeout", "30s", url)
 		if !regexp.MustCompile(`\s[1-9]\d* requests in`).MatchString(report) || strings.Contains(report, "errors") || strings.Contains(report, "Non-2xx") {
 			t.Error(report)
@@ -202,7 +205,8 @@ func TestNetHTTPAsServer(t *testing.T) {
 	})
 }
 
-const nginxSettings = `daemon off; master_process off; pid nginx.pid; error_log stderr;
+// Only root obeys the user directive. Without it, its worker could not enter the directory.
+const nginxSettings = `daemon off; user root; pid nginx.pid; error_log stderr;
 events {}
 http {
 	access_log off;
@@ -233,6 +237,7 @@ func TestNginxAsServer(t *testing.T) {
 		addrs[i], cmd.ExtraFiles = ln.Addr().String(), append(cmd.ExtraFiles, f)
 	}
 	cmd.Env = []string{"NGINX=3;4;"}
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // so that its worker ends too
 	check(t, os.WriteFile(filepath.Join(dir, "nginx.conf"), fmt.Appendf(nil, nginxSettings, addrs[0], addrs[1], identityFile(t)), 0o600))
 	startOutside(t, cmd)
 	text, uploads := strings.Repeat("0123456789", 100_000), 0

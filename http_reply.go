@@ -162,7 +162,7 @@ func (w Reply) OnDrain(fn func()) {
 
 // OnEOF has fn called if the client stops sending before the reply is complete. Nearly
 // always it has gone, but it may have half-closed, so the reply can still be sent. One that
-// is not is given up after IdleTimeout.
+// is not is given up after IdleTimeout. An EOF behind a pipelined request waits its turn.
 func (w Reply) OnEOF(fn func()) {
 	if !w.stale() {
 		w.s.reply.onEOF = fn

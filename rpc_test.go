@@ -265,6 +265,10 @@ func TestRPCAnswersItsOpenCallsBeforeItCloses(t *testing.T) {
 			session, reply := rpcSessionOf(receive(t, conns)), receive(t, held)
 			end(server, p)
 			eventually(t, "the end is noticed", func() bool { return onLoop(t, l, func() error { return session.leaving }) != nil })
+			if want != net.ErrClosed { // no response could come
+				_, err := Await[int](t.Context(), session.conn, "back", nil)
+				mustMatch(t, err, net.ErrClosed)
+			}
 			check(t, l.Call(func() { reply(5, nil) }))
 			p.hearJSON(`{"jsonrpc":"2.0","result":5,"id":1}`)
 			p.hearEOF()

@@ -181,7 +181,7 @@ func (c *Conn) established() {
 func connEvent(w *IO, ev Events) {
 	c := w.Data.(*Conn)
 	if ev&Error != 0 {
-		c.end(os.NewSyscallError("poll", os.ErrInvalid))
+		c.end(errUnwatchable)
 		return
 	}
 	if ev&Write != 0 {

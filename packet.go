@@ -78,6 +78,9 @@ func (l *Loop) ListenPacket(network, address string, fn func(p *PacketConn, msg 
 func (p *PacketConn) Addr() net.Addr { return p.addr }
 
 func (p *PacketConn) ready(_ *IO, ev Events) {
+	if ev&Error != 0 {
+		p.streams.warn("ev: cannot receive datagrams", "address", p.addr, "error", errUnwatchable)
+	}
 	if ev&Write != 0 {
 		p.flush()
 	}

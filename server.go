@@ -115,7 +115,7 @@ func (l *Loop) Serve(ln net.Listener, cfg *Config) (*Server, error) {
 	_ = unix.SetNonblock(fd, true) // a listener whose Fd was asked for is not
 	s.retry = l.newInternalTimer(s.reconsider)
 	s.deadline = l.newInternalTimer(func() { s.close(fmt.Errorf("ev: shutdown: %w", os.ErrDeadlineExceeded)) })
-	s.listener.init(l, fd, Read, isInternal, func(*IO, Events) { s.accept() })
+	s.listener.init(l, fd, Read, isInternal, s.accept)
 	s.listener.Start()
 	l.streams().listeners[s] = struct{}{}
 	l.hold()
@@ -127,7 +127,11 @@ func (s *Server) Addr() net.Addr { return s.addr }
 
 func (s *Server) full() bool { return s.cfg.MaxConns > 0 && s.conns.Load() >= int64(s.cfg.MaxConns) }
 
-func (s *Server) accept() {
+func (s *Server) accept(_ *IO, ev Events) {
+	if ev&Error != 0 {
+		s.backOff(errUnwatchable)
+		return
+	}
 	for range acceptBatch {
 		if s.full() {
 			s.listener.Stop()
@@ -142,13 +146,17 @@ func (s *Server) accept() {
 		case unix.EINTR, unix.ECONNABORTED, unix.EPROTO, unix.EPERM,
 			unix.ENETDOWN, unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH: // that one client's
 		default: // most likely out of descriptors, and the listener stays readable
-			s.loop.streams().warn("ev: cannot accept", "address", s.addr, "error", errno)
-			s.listener.Stop()
-			s.backoff = min(max(2*s.backoff, 5*time.Millisecond), 250*time.Millisecond)
-			s.retry.Reset(s.backoff)
+			s.backOff(errno)
 			return
 		}
 	}
+}
+
+func (s *Server) backOff(cause error) {
+	s.loop.streams().warn("ev: cannot accept", "address", s.addr, "error", cause)
+	s.listener.Stop()
+	s.backoff = min(max(2*s.backoff, 5*time.Millisecond), 250*time.Millisecond)
+	s.retry.Reset(s.backoff)
 }
 
 func (s *Server) dispatch(fd int, peer netip.AddrPort) {

@@ -69,7 +69,10 @@ func (s *socket) inspect() error {
 	return nil
 }
 
-var errNotStream = fmt.Errorf("ev: the socket is not a stream: %w", errors.ErrUnsupported)
+var (
+	errNotStream   = fmt.Errorf("ev: the socket is not a stream: %w", errors.ErrUnsupported)
+	errUnwatchable = fmt.Errorf("ev: the poll refuses the descriptor: %w", os.ErrInvalid)
+)
 
 // close may be called on nil.
 func (s *socket) close() {

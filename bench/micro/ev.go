@@ -1,8 +1,13 @@
+//go:build linux
+
 package main
 
 import (
 	"context"
+	"fmt"
 	"log"
+	"net"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +25,7 @@ func evTimers(n int) {
 	for i := range timers {
 		timers[i] = loop.NewTimer(0, 0, count)
 	}
+	runtime.GC() // or the collection that making them set off would be measured
 	// A server starts its timers from callbacks, so run does its work in one.
 	var due func()
 	hook := loop.NewHook(ev.Check, func(*ev.Watcher) { due() })
@@ -124,4 +130,36 @@ func evRPC(callers int) {
 	calls("rpc-ev", callers, func(in []byte) []byte {
 		return harness.Must(ev.Await[[]byte](context.Background(), client, "echo", [1][]byte{in}))
 	})
+}
+
+// evHeap dials with bare descriptors, so that only the accepted ends are on the heap.
+func evHeap(n int) {
+	live := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.GC() // pools take two cycles to empty
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	loop, served := newLoop(), 0
+	defer loop.Close()
+	server := harness.Must(loop.Listen("tcp", "127.0.0.1:0", &ev.Config{OnMessage: func(c *ev.Conn, msg []byte) {
+		_, _ = c.Write(msg)
+		served++
+	}}))
+	connect := func() {
+		fd := harness.DialFD(unix.SOCK_STREAM, server.Addr().(*net.TCPAddr).Port)
+		harness.Must(unix.Write(fd, []byte("x")))
+		harness.Must(unix.FcntlInt(uintptr(fd), unix.F_DUPFD, n+100)) // out of the loop's table of descriptors
+		harness.Check(unix.Close(fd))
+		for before := served; served == before; {
+			harness.Check(loop.Run(ev.Once))
+		}
+	}
+	connect() // the loop makes its own buffers at the first
+	before := live()
+	for range n {
+		connect()
+	}
+	fmt.Printf("idle-heap/%d %.1f B\n", n, (live()-before)/float64(n))
 }

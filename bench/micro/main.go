@@ -1,14 +1,24 @@
+//go:build linux
+
 // Command micro prints the cost of timers, of dispatch, of handing over a function and of a
 // remote call, as lines of "name/N COST ns": the CPU time of the process for one operation.
+//
+//	micro [GROUP...]
+//
+// The default groups are timers, chain, post and rpc, on ev. Go's usual ways are go-timers, channel,
+// netrpc and grpc. The group heap prints the bytes of live heap that an idle connection holds.
 package main
 
 import (
 	"bytes"
 	"fmt"
 	"log"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ev/ev/bench/harness"
 )
 
 const ops = 1_000_000
@@ -48,11 +58,24 @@ func calls(name string, callers int, call func([]byte) []byte) {
 	})
 }
 
+var groups = map[string]func(){
+	"timers":    func() { evTimers(10_000); evTimers(1_000_000) },
+	"chain":     func() { evChain(5000) },
+	"post":      func() { evPost(1); evPost(4) },
+	"rpc":       func() { evRPC(64) },
+	"heap":      func() { evHeap(5000) },
+	"go-timers": func() { goTimers(10_000); goTimers(1_000_000) },
+	"channel":   func() { goPost(1); goPost(4) },
+	"netrpc":    func() { calls("rpc-netrpc", 64, netRPC()) },
+	"grpc":      func() { calls("rpc-grpc", 64, gRPC()) },
+}
+
 func main() {
-	evTimers(10_000)
-	evTimers(1_000_000)
-	evChain(5000)
-	evPost(1)
-	evPost(4)
-	evRPC(64)
+	names := os.Args[1:]
+	if len(names) == 0 {
+		names = []string{"timers", "chain", "post", "rpc"}
+	}
+	for _, name := range names {
+		harness.Pick(groups, name)()
+	}
 }

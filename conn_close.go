@@ -266,7 +266,7 @@ func (c *Conn) conclude() {
 	switch {
 	case c.is(ended):
 	case c.is(broken):
-		if !c.is(backlog) && (c.is(sawEOF|rejected) || !hasInput(c.io.fd)) {
+		if !c.is(backlog) && (c.is(sawEOF|rejected) || readableBytes(c.io.Fd()) == 0) {
 			c.end(c.extra.reason)
 		}
 	case c.is(connecting | handshaking):

@@ -101,7 +101,7 @@ func (t *throttle) stop() {
 func (c *Conn) throttleRead(buf []byte) []byte {
 	t, waiting := c.extra.reading, len(buf)
 	if t.credit == 0 && !c.is(notSocket) { // a few bytes must not book a whole quantum
-		waiting = peek(c.io.fd, buf[:min(len(buf), t.quantum)])
+		waiting = min(waiting, readableBytes(c.io.Fd()))
 	}
 	n := t.allow(max(waiting, 1))
 	if n == 0 {

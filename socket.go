@@ -83,14 +83,6 @@ func (s *socket) close() {
 
 func readFile(t *transfer) { t.n, t.errno = result(unix.Read(int(t.fd), t.buf)) }
 
-// peek returns how much of buf a read would fill.
-func peek(fd int32, buf []byte) int {
-	n, _ := recv(fd, buf, unix.MSG_PEEK)
-	return n
-}
-
-func hasInput(fd int32) bool { return peek(fd, make([]byte, 1)) > 0 }
-
 // discardInput empties a socket that is about to be closed, which would otherwise reset
 // the peer and drop the output that the kernel still holds.
 func discardInput(fd int32) {

@@ -19,6 +19,13 @@ func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
 	return fd, addrPort(sa), errno
 }
 
+// readableBytes asks by ioctl, since MSG_PEEK would use up the socket's error.
+func readableBytes(fd int) int {
+	const fionread = 0x4004667f // from sys/filio.h; package unix lacks it
+	n, _ := unix.IoctlGetInt(fd, fionread)
+	return n
+}
+
 // sendPair sends head, which may be empty, and body in one call.
 func sendPair(fd int32, head, body []byte) (int, unix.Errno) {
 	return result(unix.SendmsgBuffers(int(fd), [][]byte{head, body}, nil, nil, 0))

@@ -60,6 +60,12 @@ func sendPair(fd int32, head, body []byte) (int, unix.Errno) {
 	return max(int(n), 0), errno
 }
 
+// readableBytes asks by ioctl, since MSG_PEEK would use up the socket's error.
+func readableBytes(fd int) int {
+	n, _ := unix.IoctlGetUint32(fd, unix.SIOCINQ)
+	return int(n)
+}
+
 // unacknowledged returns how much of a TCP socket's output the peer has not confirmed.
 func unacknowledged(fd int) int64 {
 	n, _ := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)

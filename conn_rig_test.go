@@ -1,0 +1,302 @@
+package ev
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A connRig runs a loop on the test's goroutine, and only while the test waits for
+// something. In between, the test may touch the loop's connections.
+type connRig struct {
+	*Loop
+	t *testing.T
+}
+
+func eachConnRig(t *testing.T, test func(r connRig)) {
+	t.Helper()
+	eachBackend(t, func(t *testing.T, l *Loop) { test(connRig{l, t}) })
+}
+
+// eachTransport is eachConnRig, over TCP and over unix sockets.
+func eachTransport(t *testing.T, test func(r connRig, network string)) {
+	t.Helper()
+	for _, network := range []string{"tcp", "unix"} {
+		t.Run(network, func(t *testing.T) { eachConnRig(t, func(r connRig) { test(r, network) }) })
+	}
+}
+
+func (r connRig) require(ok bool, format string, args ...any) {
+	r.t.Helper()
+	if !ok {
+		r.t.Fatalf(format, args...)
+	}
+}
+
+func (r connRig) until(done func() bool) {
+	r.t.Helper()
+	runUntil(r.t, r.Loop, done)
+}
+
+// start runs fn on another goroutine. The result runs the loop until fn has returned.
+func (r connRig) start(fn func() error) (wait func() error) {
+	var err error
+	var done atomic.Bool
+	go func() {
+		err = fn()
+		done.Store(true)
+		_ = r.Post(func() {}) // wakes the loop
+	}()
+	return func() error {
+		r.t.Helper()
+		r.until(done.Load)
+		return err
+	}
+}
+
+// iterationsIn runs the loop for so long.
+func (r connRig) iterationsIn(d time.Duration) uint64 {
+	before := r.Stats().Iterations
+	r.NewTimer(d, 0, func(*Timer) { r.Break(BreakOne) }).Start()
+	check(r.t, r.Run(Forever))
+	return r.Stats().Iterations - before
+}
+
+// settle runs the loop until it sleeps, and fails if it spins instead.
+func (r connRig) settle() {
+	r.t.Helper()
+	for range 300 {
+		check(r.t, r.Run(NoWait))
+		if r.iterationsIn(15*time.Millisecond) <= 3 && r.occupied == 0 && r.later.live == 0 {
+			return
+		}
+	}
+	r.t.Fatal("the loop does not sleep")
+}
+
+// socketDir returns a directory whose name leaves room for a socket's.
+func socketDir(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "ev")
+	check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+func (r connRig) listen(network string, cfg *Config) *Server {
+	r.t.Helper()
+	address := "127.0.0.1:0"
+	if network == "unix" {
+		address = filepath.Join(socketDir(r.t), "s")
+	}
+	s, err := r.Listen(network, address, cfg)
+	check(r.t, err)
+	return s
+}
+
+func (r connRig) workers(n int) *Group {
+	g, err := NewGroup(n, Options{Logger: r.logger})
+	check(r.t, err)
+	r.t.Cleanup(func() { check(r.t, g.Close()) })
+	return g
+}
+
+// accept returns both ends of a connection to a server of its own, after OnOpen.
+func (r connRig) accept(network string, cfg Config) (*connProbe, connPeer) {
+	r.t.Helper()
+	p := &connProbe{r: r}
+	peer := r.connect(r.listen(network, p.observe(cfg)).Addr())
+	r.until(func() bool { return p.opened })
+	if !p.is(ended) { // so that bulk is more than the kernel takes
+		check(r.t, unix.SetsockoptInt(p.io.Fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10))
+	}
+	return p, peer
+}
+
+func (r connRig) dial(addr net.Addr, cfg Config) *connProbe {
+	p := &connProbe{r: r}
+	p.Conn = r.Dial(addr.Network(), addr.String(), p.observe(cfg))
+	return p
+}
+
+func (r connRig) adopt(f *os.File, cfg Config) *connProbe {
+	r.t.Helper()
+	p := &connProbe{r: r}
+	var err error
+	p.Conn, err = r.Adopt(f, p.observe(cfg))
+	check(r.t, err)
+	return p
+}
+
+// A connProbe records a connection's callbacks, and checks what holds for all of them.
+type connProbe struct {
+	*Conn
+	r                      connRig
+	opened, closed, inside bool
+	messages               []string
+	received, drains, eofs int
+	reason                 error
+}
+
+// observe returns cfg, with callbacks that pass through the probe.
+func (p *connProbe) observe(cfg Config) *Config {
+	during := func(name string, inOrder bool, fn func()) {
+		if p.closed || p.inside || !inOrder {
+			p.r.t.Errorf("%s with opened %v, closed %v, inside another callback %v", name, p.opened, p.closed, p.inside)
+		}
+		p.inside, p.closed = true, name == "OnClose"
+		defer func() { p.inside = false }()
+		fn()
+	}
+	user := cfg
+	cfg.OnOpen = func(c *Conn) {
+		during("OnOpen", !p.opened, func() { p.Conn, p.opened = c, true; c.call(user.OnOpen) })
+	}
+	cfg.OnMessage = func(c *Conn, msg []byte) {
+		during("OnMessage", p.opened && p.eofs == 0, func() {
+			p.messages, p.received = append(p.messages, string(msg)), p.received+len(msg)
+			if user.OnMessage != nil {
+				user.OnMessage(c, msg)
+			}
+		})
+	}
+	cfg.OnDrain = func(c *Conn) {
+		during("OnDrain", p.opened && c.queued() == 0, func() { p.drains++; c.call(user.OnDrain) })
+	}
+	if user.OnEOF != nil {
+		cfg.OnEOF = func(c *Conn) { during("OnEOF", p.opened && p.eofs == 0, func() { p.eofs++; user.OnEOF(c) }) }
+	}
+	cfg.OnClose = func(c *Conn, reason error) {
+		during("OnClose", true, func() {
+			if p.reason = reason; user.OnClose != nil {
+				user.OnClose(c, reason)
+			}
+		})
+	}
+	return &cfg
+}
+
+func (p *connProbe) write(data []byte) {
+	p.r.t.Helper()
+	n, err := p.Write(data)
+	p.r.require(n == len(data) && err == nil, "Write of %d bytes: %d, %v", len(data), n, err)
+}
+
+// gets waits for these messages, which must be all so far.
+func (p *connProbe) gets(want ...string) {
+	p.r.t.Helper()
+	p.r.until(func() bool { return len(p.messages) >= len(want) || p.closed })
+	p.r.require(slices.Equal(p.messages, want), "got %d messages %.40q, want %d %.40q", len(p.messages), p.messages, len(want), want)
+}
+
+// endsWith waits for OnClose. Its reason must match all of want, and no other of the usual ones.
+func (p *connProbe) endsWith(want ...error) {
+	p.r.t.Helper()
+	p.r.until(func() bool { return p.closed })
+	p.r.require(len(want) > 0 || p.reason == nil, "closed with %v, want nil", p.reason)
+	for _, target := range append([]error{io.EOF, net.ErrClosed, os.ErrDeadlineExceeded, ErrUnsent}, want...) {
+		p.r.require(errors.Is(p.reason, target) == slices.Contains(want, target), "closed with %v, want %v", p.reason, want)
+	}
+}
+
+// endsByReset is endsWith for a reset, which has two errnos.
+func (p *connProbe) endsByReset(also ...error) {
+	p.r.t.Helper()
+	if p.r.until(func() bool { return p.closed }); errors.Is(p.reason, unix.EPIPE) {
+		p.endsWith(append(also, unix.EPIPE)...)
+	} else {
+		p.endsWith(append(also, unix.ECONNRESET)...)
+	}
+}
+
+// awaitInput waits, without running the loop, until the kernel holds n bytes for the connection.
+func (p *connProbe) awaitInput(n int) {
+	p.r.t.Helper()
+	eventually(p.r.t, "the input has arrived", func() bool { return readableBytes(p.io.Fd()) >= n })
+}
+
+// A connPeer is the other end, from package net. The rig's loop runs while it waits.
+type connPeer struct {
+	wirePeer
+	r connRig
+}
+
+func (r connRig) peer(nc net.Conn) connPeer { return connPeer{newWirePeer(r.t, nc), r} }
+
+func (r connRig) connect(addr net.Addr) connPeer {
+	r.t.Helper()
+	nc, err := net.Dial(addr.Network(), addr.String())
+	check(r.t, err)
+	return r.peer(nc)
+}
+
+func (p connPeer) startSending(data []byte) (wait func() error) {
+	return p.r.start(func() error { _, err := p.Write(data); return err })
+}
+
+func (p connPeer) receives(want []byte) {
+	p.t.Helper()
+	got := make([]byte, len(want))
+	check(p.t, p.r.start(func() error { _, err := io.ReadFull(p, got); return err })())
+	p.r.require(bytes.Equal(got, want), "the peer got %.60q, want %.60q", got, want)
+}
+
+func (p connPeer) rest() (got []byte, err error) {
+	p.t.Helper()
+	err = p.r.start(func() (err error) { got, err = io.ReadAll(p); return err })()
+	return got, err
+}
+
+// receivesAll reads up to a clean EOF.
+func (p connPeer) receivesAll(want []byte) {
+	p.t.Helper()
+	got, err := p.rest()
+	p.r.require(err == nil && bytes.Equal(got, want), "the peer got %d bytes %.60q, %v; want %d %.60q", len(got), got, err, len(want), want)
+}
+
+// pings checks that the other end echoes.
+func (p connPeer) pings() {
+	p.t.Helper()
+	p.say("ping\n")
+	p.receives([]byte("ping\n"))
+}
+
+func echoBytes(c *Conn, msg []byte)  { _, _ = c.Write(msg) }
+func echoFrames(c *Conn, msg []byte) { _ = c.WriteFrame(msg) }
+func stayOpen(*Conn)                 {}
+
+func framed(messages ...string) (stream []byte) {
+	for _, msg := range messages {
+		stream = append(binary.BigEndian.AppendUint32(stream, uint32(len(msg))), msg...)
+	}
+	return stream
+}
+
+// liveHeap returns the bytes in use, once the pools have been emptied.
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// noteResources returns a function that waits until no more descriptors and goroutines are in use than now.
+func noteResources(t testing.TB) (awaitReturn func()) {
+	fds, goroutines := openFDs(t), runtime.NumGoroutine()
+	return func() {
+		t.Helper()
+		eventually(t, "the descriptors are closed", func() bool { return openFDs(t) <= fds })
+		eventually(t, "the goroutines have ended", func() bool { return runtime.NumGoroutine() <= goroutines })
+	}
+}

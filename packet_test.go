@@ -1,0 +1,137 @@
+package ev
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+func (r connRig) listenPacket(address string, fn func(*PacketConn, []byte, netip.AddrPort)) (*PacketConn, netip.AddrPort) {
+	p, err := r.ListenPacket("udp", address, fn)
+	check(r.t, err)
+	return p, p.Addr().(*net.UDPAddr).AddrPort()
+}
+
+func (r connRig) packetPeer(to netip.AddrPort) connPeer {
+	return r.connect(net.UDPAddrFromAddrPort(to))
+}
+
+func (p connPeer) receivesDatagram(want string) {
+	p.t.Helper()
+	got, n := make([]byte, 1<<16), 0
+	check(p.t, p.r.start(func() (err error) { n, err = p.Read(got); return err })())
+	mustEqual(p.t, string(got[:n]), want)
+}
+
+func echoDatagram(p *PacketConn, msg []byte, from netip.AddrPort) { _ = p.WriteTo(msg, from) }
+
+func TestDatagramsOfEverySizeStayWhole(t *testing.T) {
+	requireIPv6(t)
+	eachConnRig(t, func(r connRig) {
+		var sender netip.AddrPort
+		p, own := r.listenPacket(":0", func(p *PacketConn, msg []byte, from netip.AddrPort) { sender = from; echoDatagram(p, msg, from) })
+		for i, largest := range []int{65507, 65527} {
+			peer := r.packetPeer(netip.AddrPortFrom(loopbacks[i], own.Port()))
+			for _, size := range []int{0, 1, largest} {
+				peer.say(string(bulk()[:size]))
+				peer.receivesDatagram(string(bulk()[:size]))
+			}
+			mustEqual(r.t, sender.String(), peer.LocalAddr().String())
+			mustMatch(r.t, p.WriteTo(bulk()[:largest+1], sender), ErrTooLarge)
+		}
+	})
+}
+
+func TestSendersAreAnsweredLaterFromAGoroutine(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		var answers []func()
+		_, own := r.listenPacket("127.0.0.1:0", func(p *PacketConn, msg []byte, from netip.AddrPort) {
+			kept := slices.Clone(msg)
+			answers = append(answers, func() { echoDatagram(p, kept, from) })
+		})
+		a, b := r.packetPeer(own), r.packetPeer(own)
+		a.say("a")
+		b.say("b")
+		r.until(func() bool { return len(answers) == 2 })
+		for _, answer := range answers {
+			go r.Post(answer)
+		}
+		a.receivesDatagram("a")
+		b.receivesDatagram("b")
+	})
+}
+
+func TestABatchOfDatagramsKeepsItsOrder(t *testing.T) {
+	for name, interrupt := range map[string]func(connRig){
+		"plainly":      func(connRig) {},
+		"BreakNow":     func(r connRig) { r.Break(BreakNow) },
+		"a nested Run": func(r connRig) { check(r.t, errors.Join(r.Run(NoWait), r.Run(NoWait))) },
+		"a panic":      func(connRig) { panic("costs nothing else") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachConnRig(t, func(r connRig) {
+				var got, want []string
+				_, to := r.listenPacket("127.0.0.1:0", func(_ *PacketConn, msg []byte, _ netip.AddrPort) {
+					if got = append(got, string(msg)); string(msg) == "1" {
+						interrupt(r)
+						got[1] = string(msg)
+					}
+				})
+				sender, _ := r.listenPacket("127.0.0.1:0", nil)
+				var buf []byte
+				for i := range 2*datagramBatch + 1 {
+					buf = strconv.AppendInt(buf[:0], int64(i), 10)
+					want = append(want, string(buf))
+					check(r.t, sender.WriteTo(buf, to))
+				}
+				check(r.t, sender.Close())
+				if r.until(func() bool { return len(got) > 0 }); name == "BreakNow" {
+					r.require(len(got) <= 2, "%d callbacks ran", len(got))
+				}
+				r.until(func() bool { return len(got) == len(want) })
+				r.require(slices.Equal(got, want), "got %q", got)
+			})
+		})
+	}
+}
+
+func TestAPacketConnSurvivesErrors(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		log := r.recordLog()
+		p, own := r.listenPacket("127.0.0.1:0", echoDatagram)
+		_, elsewhere := r.listenPacket("127.0.0.1:0", nil)
+		peer, deaf := r.packetPeer(own), r.packetPeer(elsewhere).LocalAddr().(*net.UDPAddr).AddrPort() // to p, its port is closed
+		r.require(p.WriteTo(nil, netip.AddrPort{}) != nil, "no address was accepted")
+		check(r.t, p.WriteTo([]byte("refused"), deaf))
+		check(r.t, p.WriteTo([]byte("of the wrong family"), netip.AddrPortFrom(netip.IPv6Loopback(), own.Port())))
+		check(r.t, p.WriteTo([]byte("after"), peer.LocalAddr().(*net.UDPAddr).AddrPort()))
+		peer.receivesDatagram("after")
+		peer.say("still")
+		peer.receivesDatagram("still")
+		r.settle()
+		r.require(strings.Count(log.String(), "cannot send a datagram") == 1, "the log is %q", log)
+	})
+}
+
+func TestNoDatagramFollowsClose(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		calls := 0
+		p, own := r.listenPacket("127.0.0.1:0", func(p *PacketConn, msg []byte, from netip.AddrPort) {
+			calls++
+			echoDatagram(p, msg, from)
+			check(r.t, p.Close())
+		})
+		peer := r.packetPeer(own)
+		peer.say("first")
+		peer.say("second")
+		check(r.t, r.Run(UntilDone))
+		mustEqual(r.t, calls, 1)
+		peer.hear("first")
+		mustMatch(r.t, p.WriteTo(nil, own), net.ErrClosed)
+		mustMatch(r.t, p.Close(), net.ErrClosed)
+	})
+}

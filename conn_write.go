@@ -63,8 +63,8 @@ func (c *Conn) refuseSends()    { c.sending.Or(sendsRefused) }
 func (c *Conn) underway() int64 { return c.sending.Load() &^ sendsRefused }
 
 // SendFile queues size bytes of a regular file from offset on, in order with other writes.
-// The kernel sends them itself where it can. They do not count against MaxBuffered. The
-// caller may close f at once; if it proves too short the connection is aborted.
+// From 16 KiB on, the kernel sends them itself where it can, and they do not count against
+// MaxBuffered. The caller may close f at once; if it proves too short the connection is aborted.
 func (c *Conn) SendFile(f *os.File, offset, size int64) error {
 	if err := checkSpan(offset, size); err != nil {
 		return err
@@ -92,10 +92,11 @@ func (c *Conn) queueFile(f *os.File, offset, size int64) error {
 		defer k.free()
 		p := k.room()[:size]
 		_, err := f.ReadAt(p, offset)
+		if err == io.EOF {
+			return io.ErrUnexpectedEOF
+		}
 		if err == nil {
 			_, err = c.Write(p)
-		} else if err == io.EOF {
-			err = io.ErrUnexpectedEOF
 		}
 		return err
 	}

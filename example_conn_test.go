@@ -1,3 +1,4 @@
+//nolint:errcheck // the examples leave out the checks that would hide their point
 package ev_test
 
 import (

@@ -58,7 +58,7 @@ func TestSendersAreAnsweredLaterFromAGoroutine(t *testing.T) {
 		b.say("b")
 		r.until(func() bool { return len(answers) == 2 })
 		for _, answer := range answers {
-			go r.Post(answer)
+			go func() { _ = r.Post(answer) }()
 		}
 		a.receivesDatagram("a")
 		b.receivesDatagram("b")

@@ -235,7 +235,7 @@ func TestOutOfDescriptorsAServerWaitsAndRecovers(t *testing.T) {
 		low := limit
 		low.Cur = 64
 		check(r.t, unix.Setrlimit(unix.RLIMIT_NOFILE, &low))
-		defer unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)
+		defer func() { check(r.t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit)) }()
 		var hoard []int
 		free := func() {
 			for ; len(hoard) > 0; hoard = hoard[1:] {
@@ -294,7 +294,8 @@ func TestAddressesAreThoseOfPackageNet(t *testing.T) {
 				mustEqual(r.t, own.Addr(), modelled.Addr())
 				check(r.t, model.Close())
 				for _, to := range []netip.Addr{netip.MustParseAddr("127.0.0.1"), netip.IPv6Loopback()} {
-					if ip := own.Addr().WithZone("").Unmap(); ip != to && !(ip.IsUnspecified() && (network == "tcp" || ip.Is4() == to.Is4())) {
+					ip := own.Addr().WithZone("").Unmap()
+					if served := ip == to || ip.IsUnspecified() && (network == "tcp" || ip.Is4() == to.Is4()); !served {
 						continue
 					}
 					client := r.dial(net.TCPAddrFromAddrPort(netip.AddrPortFrom(to, own.Port())), Config{OnOpen: func(c *Conn) { _ = c.Close() }})
@@ -311,9 +312,8 @@ func TestAddressesAreThoseOfPackageNet(t *testing.T) {
 
 func TestListenRemovesOnlyADeadSocket(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		at := func(dir string) func(string) string {
-			return func(name string) string { return filepath.Join(dir, name) }
-		}(socketDir(r.t))
+		dir := socketDir(r.t)
+		at := func(name string) string { return filepath.Join(dir, name) }
 		opened := 0
 		live, err := r.Listen("unix", at("Live%20"), &Config{OnMessage: echoBytes, OnOpen: func(*Conn) { opened++ }})
 		check(r.t, err)

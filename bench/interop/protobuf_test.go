@@ -33,7 +33,7 @@ func TestDecodeDeliversProtobufUntilAFrameDoesNotDecode(t *testing.T) {
 	eachBackend(t, func(ctx context.Context, t *testing.T, l *ev.Loop) {
 		var got []time.Duration
 		closes := make(chan error, 1)
-		onLoop(l, func() error {
+		_ = l.Post(func() {
 			server := must(l.Listen("tcp", "127.0.0.1:0", &ev.Config{
 				Split:     ev.Frames,
 				OnMessage: ev.Decode(unmarshalProto, func(_ *ev.Conn, d *durationpb.Duration) { got = append(got, d.AsDuration()) }),
@@ -43,7 +43,6 @@ func TestDecodeDeliversProtobufUntilAFrameDoesNotDecode(t *testing.T) {
 			for _, frame := range [][]byte{second, nil, second[:1], second} { // the zero message has no bytes
 				_ = c.WriteFrame(frame)
 			}
-			return nil
 		})
 		if reason := receive(ctx, closes); !errors.Is(reason, proto.Error) || fmt.Sprint(got) != "[1s 0s]" {
 			t.Errorf("got %v, then %v", got, reason)

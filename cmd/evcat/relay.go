@@ -1,0 +1,135 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/ev/ev"
+)
+
+// stdinPatience is how long, under -k, a client that has finished sending waits for more
+// of stdin before it makes way for the next.
+const stdinPatience = 100 * time.Millisecond
+
+// A relay joins one connection at a time to stdin and stdout.
+type relay struct {
+	*cat
+	flowing ev.Config
+	held    ev.Config // without the idle timeout: a slow stdout is not the peer's fault
+	quit    *ev.Timer
+	session
+}
+
+// A session is what a relay knows of its current connection.
+type session struct {
+	conn     *ev.Conn // nil unless it is open
+	sentAll  bool
+	peerDone bool
+	leaving  bool
+}
+
+func (c *cat) newRelay(cfg ev.Config, onOpen func(*ev.Conn)) *relay {
+	r := &relay{cat: c}
+	cfg.OnOpen = func(conn *ev.Conn) {
+		onOpen(conn)
+		r.open(conn)
+	}
+	cfg.OnMessage = func(_ *ev.Conn, msg []byte) { r.receive(msg) }
+	cfg.OnDrain = func(*ev.Conn) { r.send() }
+	cfg.OnEOF = func(*ev.Conn) { r.receiveEOF() }
+	cfg.OnClose = func(_ *ev.Conn, reason error) { r.closed(reason) }
+	r.flowing, r.held = cfg, cfg
+	r.held.IdleTimeout = 0
+	r.quit = c.loop.NewTimer(0, 0, func(*ev.Timer) { r.leave() })
+	c.out.onRoom = r.resume
+	return r
+}
+
+func (r *relay) open(conn *ev.Conn) {
+	r.conn = conn
+	r.throttle(conn)
+	r.pauseIfFull() // with the output of the client before
+	if !r.noStdin {
+		r.in.start(chunkSize, r.send)
+		r.send()
+	}
+}
+
+// send passes on one chunk of stdin, once the kernel has taken the one before.
+func (r *relay) send() {
+	if r.conn == nil || r.noStdin || r.sentAll || r.leaving || r.conn.Buffered() > 0 {
+		return
+	}
+	switch chunk, err := r.in.next(); {
+	case chunk != nil:
+		r.quit.Stop()
+		_, _ = r.conn.Write(chunk) // a failure goes to OnClose
+	case err == io.EOF:
+		r.sentAll = true
+		_ = r.conn.CloseWrite()
+		if r.quitAfter != never {
+			r.quit.Reset(r.quitAfter)
+		}
+	case err != nil:
+		r.conn.Abort(err) // so that the peer does not take the part for the whole
+		r.fail(err)
+	case r.peerDone && r.keep:
+		r.quit.Reset(stdinPatience)
+	}
+}
+
+func (r *relay) receive(msg []byte) {
+	r.out.write(msg)
+	r.pauseIfFull()
+}
+
+func (r *relay) pauseIfFull() {
+	if r.out.full() {
+		r.conn.Pause()
+		r.conn.SetConfig(&r.held)
+	}
+}
+
+func (r *relay) resume() {
+	if r.conn != nil && !r.leaving {
+		r.conn.SetConfig(&r.flowing)
+		r.conn.Resume()
+	}
+}
+
+// receiveEOF goes on sending, since the peer may have only half-closed. A person at a
+// terminal would rather have the prompt back.
+func (r *relay) receiveEOF() {
+	if r.peerDone = true; !r.keep {
+		r.out.close()
+	}
+	if r.noStdin || r.in.terminal {
+		r.leaving = true
+		_ = r.conn.Close()
+	}
+	r.send()
+}
+
+func (r *relay) leave() {
+	if r.conn != nil {
+		r.leaving = true
+		hangUp(r.conn, r.flowing)
+	}
+}
+
+func (r *relay) closed(reason error) {
+	conn := r.conn
+	r.session = session{}
+	r.quit.Stop()
+	if conn == nil {
+		r.fail(reason) // of the dial
+	} else if isFailure(reason) && !r.stopping {
+		err := fmt.Errorf("connection with %s: %w", r.spell(conn.RemoteAddr()), reason)
+		if r.keep {
+			complain(err)
+		} else {
+			r.fail(err)
+		}
+	}
+}

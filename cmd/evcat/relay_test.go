@@ -1,0 +1,220 @@
+package main
+
+import (
+	"io"
+	"net"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+func TestBulkComesBackFromTheEchoServer(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		address := t.echoServer()
+		idle := t.dial("tcp", address)
+		first, second := t.evcat(address, text(bulk()), nil), t.evcat(address, t.file(bulk()), nil)
+		first.exits(0).prints(bulk())
+		second.exits(0).prints(bulk())
+		t.write(idle, "still served")
+		t.expect(idle, "still served")
+		t.flood(idle)
+	})
+}
+
+func TestBulkGoesBothWaysAtOnce(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		server := t.evcat("-lv 127.0.0.1 0", text(bulk()), nil)
+		t.evcat(server.listening(), text(bulk()[1:]), nil).exits(0).prints(bulk())
+		server.exits(0).prints(bulk()[1:])
+	})
+}
+
+func TestReplyFollowsTheHalfClose(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		p := t.evcat("-w 1000 -q 1000 "+peer.address, text("request"), nil) // neither timer delays the exit
+		conn := peer.accept()
+		t.expectLast(conn, "request")
+		t.write(conn, "reply")
+		t.check(conn.Close())
+		t.same(p.exits(0).prints("reply").stderr.String(), "")
+	})
+}
+
+func TestSendingGoesOnAfterThePeersEOF(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		stdin, feed := t.pipe()
+		printed, stdout := t.pipe()
+		p := t.evcat(peer.address, stdin, stdout)
+		t.check(stdout.Close())
+		conn := peer.accept()
+		t.write(conn, "all I have")
+		t.check(conn.CloseWrite())
+		t.expectLast(printed, "all I have")
+		t.write(feed, "late")
+		t.check(feed.Close())
+		t.expectLast(conn, "late")
+		p.exits(0)
+	})
+}
+
+func TestWriteToAPeerThatHasGoneFails(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		stdin, feed := t.pipe()
+		p := t.evcat(peer.address, stdin, nil)
+		conn := peer.accept()
+		t.write(conn, "bye")
+		t.check(conn.Close())
+		p.prints("bye")
+		t.write(feed, "unheard")
+		p.failsWith(1, "broken pipe|reset")
+	})
+}
+
+func TestDetachedSendsNothingAndEndsWithThePeer(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer, stdin := t.peer(), t.file("unread")
+		p := t.evcat("-d "+peer.address, stdin, nil)
+		conn := peer.accept()
+		t.write(conn, "download")
+		p.prints("download")
+		t.check(conn.SetReadDeadline(time.Now().Add(20 * time.Millisecond)))
+		if n, err := conn.Read(make([]byte, 1)); !os.IsTimeout(err) {
+			t.Fatal("it sent data or EOF:", n, err)
+		}
+		t.check(conn.CloseWrite())
+		p.exits(0)
+		t.expectLast(stdin, "unread")
+	})
+}
+
+func TestSlowStdoutHoldsThePeerBackAndLosesNothing(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		printed, stdout := t.pipe()
+		p := t.evcat("-d -w 1.5 "+peer.address, nil, stdout)
+		t.check(stdout.Close())
+		conn := peer.accept()
+		sent := t.flood(conn)
+		t.check(conn.Close())
+		time.Sleep(1500 * time.Millisecond) // a stall that outlasts -w, which must not count it
+		t.expectLast(printed, string(make([]byte, sent)))
+		p.exits(0)
+	})
+}
+
+func TestSlowPeerHoldsStdinBack(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		stdin, feed := t.pipe()
+		p := t.evcat("-q0 "+peer.address, stdin, nil)
+		conn := peer.accept()
+		sent := t.flood(feed)
+		t.check(feed.Close())
+		t.expectLast(conn, string(make([]byte, sent)))
+		p.exits(0)
+	})
+}
+
+func TestTimersEndAConnectionThatThePeerKeeps(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		for _, flag := range []string{"-q 0.3", "-w 0.3"} {
+			peer, began := t.peer(), time.Now()
+			p := t.evcat(flag+" "+peer.address, nil, nil)
+			conn := peer.accept()
+			if p.exits(0); time.Since(began) < 300*time.Millisecond {
+				t.Error(flag, "ended it early")
+			}
+			t.expectLast(conn, "")
+		}
+	})
+}
+
+func TestRateHoldsEachDirectionBack(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		data := bulk()[:16<<10]
+		for _, flags := range [][2]string{{"-rate 64k", ""}, {"", "-rate 64k"}, {"", "-rate 64k -echo"}} {
+			server := t.evcat("-lv 127.0.0.1 0 "+flags[1], nil, nil)
+			address, began := server.listening(), time.Now()
+			receiver := t.evcat(flags[0]+" "+address, text(data), nil).exits(0)
+			if !strings.Contains(flags[1], "-echo") {
+				receiver = server.exits(0)
+			}
+			if receiver.prints(data); time.Since(began) < 200*time.Millisecond {
+				t.Error(flags, "did not hold it back")
+			}
+		}
+	})
+}
+
+func TestFailuresAreOneLine(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		stdin := t.file("unread")
+		t.evcat(t.closedPort(), stdin, nil).failsWith(1, "refused")
+		t.expectLast(stdin, "unread")
+		t.evcat("-l "+t.peer().address, nil, nil).failsWith(1, "in use")
+		t.evcat("-6 "+t.peer().address, nil, nil).failsWith(1, "no suitable address")
+		t.evcat("-U "+t.socketPath(), nil, nil).failsWith(1, "no such file")
+
+		peer := t.peer()
+		p := t.evcat(peer.address, t.silence(), nil)
+		conn := peer.accept()
+		t.write(conn, "half")
+		p.prints("half")
+		t.check(conn.SetLinger(0))
+		t.check(conn.Close())
+		p.failsWith(1, "reset")
+
+		t.evcat(peer.address, t.own(os.Open(t.TempDir())), nil).failsWith(1, "read stdin")
+		if _, err := io.ReadAll(peer.accept()); err == nil {
+			t.Error("the peer took a failed transfer for whole")
+		}
+
+		printed, stdout := t.pipe()
+		t.check(printed.Close())
+		t.evcat(t.echoServer(), text(bulk()), stdout).failsWith(1, "write stdout: broken pipe")
+	})
+}
+
+func TestSignalsEndATransfer(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		for sig, status := range map[os.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143} {
+			peer := t.peer()
+			p := t.evcat(peer.address, t.silence(), nil)
+			conn := peer.accept()
+			t.write(conn, "so far")
+			t.same(p.prints("so far").signal(sig).exits(status).stderr.String(), "")
+			t.expectLast(conn, "")
+		}
+	})
+}
+
+func TestSignalEndsItThoughStdoutIsStuck(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		_, stdout := t.pipe()
+		p := t.evcat("-d "+peer.address, nil, stdout)
+		conn := peer.accept()
+		t.write(conn, "x")
+		t.flood(conn)
+		p.signal(syscall.SIGTERM).exits(143)
+	})
+}
+
+func TestSourcePort(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		// A socket that is bound with SO_REUSEADDR keeps the port from strangers, but not from evcat.
+		holder := t.peer()
+		t.dial("tcp", holder.address)
+		holder.accept()
+		t.check(holder.Close())
+		_, port, _ := net.SplitHostPort(holder.address)
+		peer := t.peer()
+		t.evcat("-p "+port+" "+peer.address, nil, nil)
+		t.same(peer.accept().RemoteAddr().String(), holder.address)
+	})
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	"errors"
+	"io"
+	"math"
+	"net"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/ev/ev"
+	"golang.org/x/sys/unix"
+)
+
+// streamConfig returns what the flags say of every connection, without any callbacks.
+func (o *options) streamConfig() (ev.Config, error) {
+	tlsConfig, err := o.tls.load()
+	return ev.Config{IdleTimeout: o.timeout, TLS: tlsConfig, Dialer: o.dialer()}, err
+}
+
+func (o *options) dialer() *net.Dialer {
+	d := &net.Dialer{Timeout: o.timeout}
+	switch {
+	case o.sourcePort == 0:
+	case o.udp:
+		d.LocalAddr = &net.UDPAddr{Port: o.sourcePort}
+	default:
+		d.LocalAddr = &net.TCPAddr{Port: o.sourcePort}
+		d.Control = func(_, _ string, raw syscall.RawConn) error { // the last run may hold it in TIME_WAIT
+			return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
+		}
+	}
+	return d
+}
+
+func (o *options) throttle(conn *ev.Conn) {
+	if o.rate > 0 {
+		conn.Throttle(ev.Read, ev.NewRate(o.rate))
+		conn.Throttle(ev.Write, ev.NewRate(o.rate))
+	}
+}
+
+// dial relays one connection to the host.
+func (c *cat) dial(cfg ev.Config) {
+	r := c.newRelay(cfg, func(*ev.Conn) { c.sayConnected(c.ports[0]) })
+	conn := c.loop.Dial(c.network(), c.address(c.ports[0]), &r.flowing)
+	c.stop = func() {
+		if r.conn == nil {
+			_ = conn.Close() // cancels the dial
+		}
+		r.leave()
+	}
+}
+
+// accept relays the first client, or under -k each in turn.
+func (c *cat) accept(cfg ev.Config) (err error) {
+	var server *ev.Server
+	cfg.MaxConns = 1
+	cfg.HighWater = -1 // input is for stdout, so it must not wait for what goes the other way
+	cfg.OnShutdown = func(*ev.Conn) {}
+	r := c.newRelay(cfg, func(conn *ev.Conn) {
+		if !c.keep {
+			server.Shutdown(math.MaxInt64, nil) // frees the address, and keeps the client
+		}
+		c.sayAccepted(conn.RemoteAddr())
+	})
+	if server, err = c.loop.Listen(c.network(), c.address(c.ports[0]), &r.flowing); err != nil {
+		return err
+	}
+	c.stop = func() { _ = server.Close() }
+	c.sayListening(server.Addr())
+	return nil
+}
+
+// hangUp closes an open connection without waiting for the peer, as close(2) would. Close
+// gives the peer seconds to close too, and Abort resets it; a timeout does neither.
+func hangUp(conn *ev.Conn, cfg ev.Config) {
+	cfg.IdleTimeout = time.Nanosecond
+	conn.Pause()
+	conn.SetConfig(&cfg)
+}
+
+// isFailure reports whether the reason for which an open connection closed is bad news.
+func isFailure(reason error) bool {
+	return errors.Is(reason, ev.ErrUnsent) ||
+		reason != nil && !errors.Is(reason, io.EOF) && !errors.Is(reason, os.ErrDeadlineExceeded)
+}

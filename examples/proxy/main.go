@@ -1,0 +1,85 @@
+// Proxy forwards TCP connections to a target, in constant memory and with half-closes
+// intact. Given a certificate it speaks TLS to its clients. On SIGINT or SIGTERM it stops
+// accepting, and gives the connections that it has some time to finish.
+//
+//	proxy [-listen ADDRESS] [-cert FILE -key FILE] [-grace DURATION] TARGET
+package main
+
+import (
+	"crypto/tls"
+	"flag"
+	"io"
+	"log"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/ev/ev"
+)
+
+// highWater is how much may wait for one side before the other is held back.
+const highWater = 256 << 10
+
+// other returns the far side of a pair.
+func other(c *ev.Conn) *ev.Conn { return c.Data.(*ev.Conn) }
+
+// relay returns what both sides of a pair do.
+func relay() *ev.Config {
+	return &ev.Config{
+		OnMessage: func(c *ev.Conn, msg []byte) {
+			if _, _ = other(c).Write(msg); other(c).Buffered() > highWater {
+				c.Pause()
+			}
+		},
+		OnDrain: func(c *ev.Conn) { other(c).Resume() },
+		OnEOF:   func(c *ev.Conn) { _ = other(c).CloseWrite() },
+		OnClose: func(c *ev.Conn, reason error) {
+			if reason != io.EOF { // after an EOF each way, both sides close by themselves
+				log.Println("closed:", reason)
+				other(c).Abort(reason)
+			}
+		},
+		OnShutdown: func(*ev.Conn) {}, // only the two ends know when they have finished
+		HighWater:  -1,                // neither direction may wait for the other
+	}
+}
+
+func main() {
+	address := flag.String("listen", "127.0.0.1:8000", "the `address` to listen on")
+	cert := flag.String("cert", "", "a certificate `file`, to serve TLS")
+	key := flag.String("key", "", "its private key `file`")
+	grace := flag.Duration("grace", 30*time.Second, "how long connections may go on after a signal")
+	if flag.Parse(); flag.NArg() != 1 {
+		log.Fatal("usage: proxy [flags] TARGET")
+	}
+
+	loop := ev.Default()
+	front, back := relay(), relay()
+	front.OnOpen = func(client *ev.Conn) {
+		target := loop.Dial("tcp", flag.Arg(0), back) // it takes writes while it connects
+		client.Data, target.Data = target, client
+	}
+	if *cert != "" || *key != "" {
+		pair, err := tls.LoadX509KeyPair(*cert, *key)
+		if err != nil {
+			log.Fatal(err)
+		}
+		front.TLS = &tls.Config{Certificates: []tls.Certificate{pair}}
+	}
+	server, err := loop.Listen("tcp", *address, front)
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
+		w := loop.NewSignal(sig, func(*ev.Watcher) {
+			server.Shutdown(*grace, nil)
+			log.Println("shutting down")
+		})
+		w.SetRef(false) // Run ends with the last connection
+		w.Start()
+	}
+	log.Println("listening on", server.Addr())
+	if err := loop.Run(ev.UntilDone); err != nil {
+		log.Fatal(err)
+	}
+}

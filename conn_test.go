@@ -404,6 +404,28 @@ func TestSetConfigSplitsWhatIsLeftAnew(t *testing.T) {
 	})
 }
 
+func TestOnOpenWaitsForTLSThatIsTurnedOnBeforeIt(t *testing.T) {
+	serverTLS, clientTLS := localTLS(0)
+	clientTLS.ServerName = "localhost"
+	eachConnRig(t, func(r connRig) {
+		secure := false
+		near, _ := connectedPair(r.t, r.Loop, nil, &Config{TLS: serverTLS})
+		p := &connProbe{r: r}
+		near.SetConfig(p.observe(Config{TLS: clientTLS, OnOpen: func(c *Conn) { secure = c.TLS() != nil }}))
+		r.until(func() bool { return p.opened || p.closed })
+		r.require(secure, "OnOpen ran before the handshake; %v", p.reason)
+	})
+}
+
+func TestAConnectionThatThePollRefusesIsClosed(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, peer := r.accept("tcp", Config{})
+		r.fdKill(p.io.fd) // as when the kernel is short of memory
+		p.endsWith(os.ErrInvalid)
+		peer.hearEOF()
+	})
+}
+
 func TestDetachLosesNoByte(t *testing.T) {
 	eachTransport(t, func(r connRig, network string) {
 		var taken net.Conn

@@ -67,6 +67,21 @@ func TestWriteAndPauseWorkBeforeOnOpen(t *testing.T) {
 	})
 }
 
+func TestADialThatSucceedsTooLateLeaksNothing(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		addr, next := acceptWires(r.t)
+		p := &connProbe{r: r}
+		p.Conn = r.Dial("tcp", addr, p.observe(Config{}))
+		peer := next()
+		eventually(r.t, "the result is on its way", r.mail.hasPosts)
+		check(r.t, p.Close())
+		check(r.t, r.Run(UntilDone))
+		p.endsWith(net.ErrClosed)
+		r.require(!p.opened, "OnOpen ran")
+		peer.hearEOF()
+	})
+}
+
 func TestDialOnAClosedLoopIsClosedFromTheStart(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		addr := r.listen("tcp", nil).Addr()

@@ -117,6 +117,18 @@ func TestAPacketConnSurvivesErrors(t *testing.T) {
 	})
 }
 
+func TestAFloodOfDatagramsIsSentRatherThanHoarded(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, own := r.listenPacket("127.0.0.1:0", func(*PacketConn, []byte, netip.AddrPort) {})
+		for range 2 * maxUnsent / 8000 {
+			check(r.t, p.WriteTo(bulk()[:8000], own))
+			r.require(p.queued <= maxUnsent+datagramOverhead, "%d bytes are waiting", p.queued)
+		}
+		r.settle()
+		mustEqual(r.t, p.queued, 0)
+	})
+}
+
 func TestNoDatagramFollowsClose(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		calls := 0

@@ -76,6 +76,8 @@ type session interface {
 	reject(error)
 	// owesReply reports whether the peer is silent because it waits for this end.
 	owesReply() bool
+	// abandon is told that SetConfig has given the connection to another protocol.
+	abandon()
 }
 
 // The errors that this package adds to the standard ones.

@@ -285,6 +285,9 @@ func (c *Conn) panicked(value any) {
 // delivered is split anew, and OnOpen is not called again. If cfg turns on TLS, what has
 // been written so far goes out in the clear and a handshake follows. TLS stays on.
 func (c *Conn) SetConfig(cfg *Config) {
+	if old := c.config().session; old != nil {
+		old.abandon()
+	}
 	c.useConfig(cfg)
 	c.need, c.seen = 0, 0
 	if c.is(connecting | handshaking | closing | detaching | ended) {
@@ -292,6 +295,7 @@ func (c *Conn) SetConfig(cfg *Config) {
 	}
 	if c.config().TLS != nil && !c.is(filtered) {
 		c.state &^= openOwed // until the handshake is done
+		c.extras().wire, c.out = c.out, outbox{}
 		c.startFilter()
 	} else {
 		c.restartTimer()

@@ -30,7 +30,7 @@ func TestAPlainMessageAllocatesNothing(t *testing.T) {
 					}
 					for _, fd := range peers {
 						for got := 0; got < len(frame); _ = r.Run(NoWait) {
-							n, _ := recv(fd, reply, 0)
+							n, _ := recv(fd, reply)
 							got += n
 						}
 					}

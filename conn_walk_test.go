@@ -160,7 +160,7 @@ func (w *connWalk) peerSays(data []byte) {
 func (w *connWalk) peerReads() {
 	k := newChunk(largestChunk)
 	defer k.free()
-	n, errno := recv(w.peer, k.room(), 0)
+	n, errno := recv(w.peer, k.room())
 	w.arrived, w.peerSawEOF = append(w.arrived, k.room()[:n]...), n == 0 && errno != unix.EAGAIN
 }
 

@@ -24,9 +24,6 @@ var newFilter func(c *Conn, dialedHost string) filter
 
 func (c *Conn) startFilter() {
 	x := c.extras()
-	if c.is(opened) { // what was written so far goes out as it is
-		x.wire, c.out = c.out, outbox{}
-	}
 	c.state = c.state&^timed | filtered | handshaking
 	c.setTimer(c.config().within(c.streams.timeouts.handshake))
 	x.filter = newFilter(c, x.host)

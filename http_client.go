@@ -205,6 +205,7 @@ func (s *httpClientSession) eof(c *Conn) {
 }
 
 func (s *httpClientSession) reject(err error) { s.conn.Abort(err) }
+func (s *httpClientSession) abandon()         {} // no user can reach its connection
 func (s *httpClientSession) owesReply() bool {
 	return s.exchange != nil && (s.exchange.paused || s.exchange.reading)
 }

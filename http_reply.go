@@ -147,7 +147,6 @@ func (w Reply) Upgrade(cfg *Config, header ...string) error {
 		return err
 	}
 	s.conn.writeScratch(append(b, ending...))
-	s.retire()
 	s.conn.SetConfig(cfg)
 	s.conn.Resume()
 	return s.conn.admit(0)

@@ -156,15 +156,19 @@ func (s *httpSession) shutdown(c *Conn) {
 
 func (s *httpSession) closed(c *Conn, reason error) {
 	onClose := s.reply.onClose
-	s.stopTimingHead()
+	s.abandon()
 	s.parser.reset()
-	s.retire()
 	if s.userClose != nil {
 		defer s.userClose(c, reason)
 	}
 	if onClose != nil {
 		onClose(closedBy(reason))
 	}
+}
+
+func (s *httpSession) abandon() {
+	s.stopTimingHead()
+	s.retire()
 }
 
 // retire makes the present Reply stale.

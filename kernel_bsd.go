@@ -66,8 +66,8 @@ type ring struct{}
 func (*ring) perform(Events, []transfer) int { return 0 }
 func (*ring) close()                         {}
 
-func recv(fd int32, p []byte, flags int) (int, unix.Errno) {
-	n, _, err := unix.Recvfrom(int(fd), p, flags)
+func recv(fd int32, p []byte) (int, unix.Errno) {
+	n, _, err := unix.Recvfrom(int(fd), p, 0)
 	return result(n, err)
 }
 

@@ -54,9 +54,9 @@ func openProcess(p *os.Process) (fd int, err error) {
 }
 
 // recv and send go round the scheduler, since they cannot block. They never see EINTR.
-func recv(fd int32, p []byte, flags int) (int, unix.Errno) {
+func recv(fd int32, p []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)),
-		uintptr(flags|unix.MSG_DONTWAIT), 0, 0)
+		unix.MSG_DONTWAIT, 0, 0)
 	return max(int(n), 0), errno
 }
 

@@ -16,7 +16,7 @@ import (
 //
 // After the peer's EOF or a shutdown, a connection closes once its calls are answered. It
 // serves at most 65,536 at a time, or in one batch, and answers more with an error.
-// [Conn.SetConfig] forgets the calls in flight, so let them end first.
+// [Conn.SetConfig] fails this end's calls in flight, as a close does.
 func RPC() *Config {
 	return &Config{shared: rpcMethods{}, attach: func(c *Conn, cfg *Config) *Config {
 		s := &rpcSession{conn: c, cfg: *cfg, methods: cfg.shared.(rpcMethods), userClose: cfg.OnClose}
@@ -129,6 +129,11 @@ func (s *rpcSession) reject(err error) {
 }
 
 func (s *rpcSession) owesReply() bool { return s.owed > 0 && !s.deaf }
+
+func (s *rpcSession) abandon() {
+	s.deaf, s.leaving = true, nil
+	_ = s.conn.Loop().Post(func() { s.failCalls(nil) }) // a closed loop has failed them
+}
 
 func (s *rpcSession) closed(c *Conn, reason error) {
 	if s.userClose != nil {

@@ -323,3 +323,20 @@ func TestRPCMisusePanics(t *testing.T) {
 		}()
 	}
 }
+
+func TestRPCCallsFailWhenTheProtocolChanges(t *testing.T) {
+	eachBackend(t, func(t *testing.T, l *Loop) {
+		cfg, held := holdCalls()
+		c := l.Dial("tcp", listenLocally(t, l, cfg), RPC())
+		var failure error
+		check(t, Invoke(t.Context(), c, "hold", nil, func(_ int, err error) { failure = err }))
+		runUntil(t, l, func() bool { return len(held) == 1 })
+		if c.SetConfig(nil); failure != nil {
+			t.Fatal("the callback ran inside SetConfig")
+		}
+		runUntil(t, l, func() bool { return failure != nil })
+		if _, err := c.Write(nil); err != nil || !errors.Is(failure, net.ErrClosed) {
+			t.Errorf("the call got %v, and the connection %v", failure, err)
+		}
+	})
+}

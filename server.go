@@ -212,7 +212,8 @@ func (s *Server) reconsider() {
 
 // Shutdown stops accepting and asks each connection to end: see [Config.OnShutdown]. Those
 // that are left after timeout are closed with [os.ErrDeadlineExceeded]. When the last
-// OnClose has returned, done runs on the server's loop, unless it is nil.
+// OnClose has returned, done runs on the server's loop, unless it is nil or that loop has
+// been closed by then.
 func (s *Server) Shutdown(timeout time.Duration, done func()) {
 	if done != nil {
 		s.done = append(s.done, done)

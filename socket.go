@@ -89,7 +89,7 @@ func discardInput(fd int32) {
 	k := newChunk(largestChunk)
 	defer k.free()
 	for range 64 { // the peer may send as fast as this reads
-		if n, _ := recv(fd, k.room(), 0); n < len(k.room()) {
+		if n, _ := recv(fd, k.room()); n < len(k.room()) {
 			return
 		}
 	}

@@ -98,7 +98,7 @@ func (s *streams) serve() {
 			s.cursor++
 			t.conn.takeTurn(t.read)
 		}
-		if s.loop.preempted() {
+		if s.loop.preempted() && !s.loop.closing {
 			return
 		}
 		if s.next == len(s.round) {
@@ -110,7 +110,7 @@ func (s *streams) serve() {
 		}
 	}
 	s.round, s.next = s.round[:0], 0
-	if s.task.clearPending(); len(s.ready) > 0 {
+	if s.task.Stop(); len(s.ready) > 0 {
 		s.task.FeedLater(0)
 	}
 }
@@ -201,8 +201,7 @@ func (s *streams) close() {
 	}
 	s.each(func(c *Conn) { c.drop(net.ErrClosed) })
 	for s.conns != nil { // until every OnClose has run
-		s.task.Feed(0)
-		s.loop.invokePending()
+		s.serve()
 	}
 }
 

@@ -490,3 +490,20 @@ func TestSetConfigStartsTLSInMidStream(t *testing.T) {
 		mustEqual(t, receive(t, echoed), "secret true")
 	})
 }
+
+func TestWhatIsWrittenBeforeSetConfigGoesInTheClearEvenBeforeOnOpen(t *testing.T) {
+	eachTLSVersion(t, func(t *testing.T, l *Loop, server, _ *tls.Config) {
+		ln, err := net.Listen("tcp", "127.0.0.1:0")
+		check(t, err)
+		defer ln.Close()
+		p := dialWire(t, ln.Addr().String())
+		nc, err := ln.Accept()
+		check(t, err)
+		c, err := l.Adopt(nc.(*net.TCPConn), nil)
+		check(t, err)
+		_, _ = c.Write([]byte("go ahead\n"))
+		c.SetConfig(tlsEcho(server))
+		runInBackground(t, l)
+		p.hear("go ahead\n")
+	})
+}

@@ -21,7 +21,7 @@ func (l *Loop) transferAll(direction Events, batch []transfer) {
 	}
 	for i := range batch {
 		if t := &batch[i]; direction == Read {
-			t.n, t.errno = recv(t.fd, t.buf, 0)
+			t.n, t.errno = recv(t.fd, t.buf)
 		} else {
 			t.n, t.errno = send(t.fd, t.buf)
 		}

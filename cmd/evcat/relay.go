@@ -12,6 +12,9 @@ import (
 // of stdin before it makes way for the next.
 const stdinPatience = 100 * time.Millisecond
 
+// firstFlight is as much as TCP sends at once, without waiting to hear from the peer.
+const firstFlight = 8 << 10
+
 // A relay joins one connection at a time to stdin and stdout.
 type relay struct {
 	*cat
@@ -24,6 +27,7 @@ type relay struct {
 // A session is what a relay knows of its current connection.
 type session struct {
 	conn     *ev.Conn // nil unless it is open
+	sent     int64
 	sentAll  bool
 	peerDone bool
 	leaving  bool
@@ -41,7 +45,7 @@ func (c *cat) newRelay(cfg ev.Config, onOpen func(*ev.Conn)) *relay {
 	cfg.OnClose = func(_ *ev.Conn, reason error) { r.closed(reason) }
 	r.flowing, r.held = cfg, cfg
 	r.held.IdleTimeout = 0
-	r.quit = c.loop.NewTimer(0, 0, func(*ev.Timer) { r.leave() })
+	r.quit = c.loop.NewTimer(0, 0, func(*ev.Timer) { r.finish() })
 	c.out.onRoom = r.resume
 	return r
 }
@@ -64,6 +68,7 @@ func (r *relay) send() {
 	switch chunk, err := r.in.next(); {
 	case chunk != nil:
 		r.quit.Stop()
+		r.sent += int64(len(chunk))
 		_, _ = r.conn.Write(chunk) // a failure goes to OnClose
 	case err == io.EOF:
 		r.sentAll = true
@@ -105,10 +110,20 @@ func (r *relay) receiveEOF() {
 		r.out.close()
 	}
 	if r.noStdin || r.in.terminal {
-		r.leaving = true
-		_ = r.conn.Close()
+		r.finish()
 	}
 	r.send()
+}
+
+// finish ends the connection without losing what was sent. The kernel may still hold the
+// end of a long input, and would drop it if the peer spoke to a socket that is closed.
+func (r *relay) finish() {
+	if r.peerDone || r.sent > firstFlight {
+		r.leaving = true
+		_ = r.conn.Close()
+	} else {
+		r.leave()
+	}
 }
 
 func (r *relay) leave() {

@@ -111,11 +111,29 @@ func TestSlowPeerHoldsStdinBack(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		peer := t.peer()
 		stdin, feed := t.pipe()
-		p := t.evcat("-q0 "+peer.address, stdin, nil)
+		p := t.evcat(peer.address, stdin, nil)
 		conn := peer.accept()
 		sent := t.flood(feed)
 		t.check(feed.Close())
 		t.expectLast(conn, string(make([]byte, sent)))
+		t.check(conn.Close())
+		p.exits(0)
+	})
+}
+
+func TestQuitDoesNotCutAnUploadToAPeerThatTalks(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		const piece = 64 << 10
+		peer := t.peer()
+		p := t.evcat("-q0 "+peer.address, t.file(bulk()), nil)
+		conn := peer.accept()
+		t.check(conn.SetReadBuffer(piece)) // so that the end of the upload waits on evcat's side
+		for rest := bulk(); rest != ""; rest = rest[piece:] {
+			t.write(conn, "go on")
+			t.expect(conn, rest[:piece])
+		}
+		t.expectLast(conn, "")
+		t.check(conn.Close())
 		p.exits(0)
 	})
 }

@@ -38,7 +38,7 @@ type Loop struct {
 	later    queue
 
 	timers     wheel
-	unstamped  []*Timer // started since the clock was last read
+	unstamped  *block // started since the clock was last read
 	timerOrder uint64
 
 	hooks [hookLists]list.List

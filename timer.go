@@ -6,15 +6,16 @@ import "time"
 //
 // It never fires early. The timers that one iteration starts count from a single reading
 // of the clock, taken just before the next poll. Those due together fire in the order of
-// their deadlines, then of their starts, and after I/O of the same priority.
+// their deadlines, then of their starts, and after I/O of the same priority. Once
+// 4,096 have fired in one iteration, those with later deadlines wait for the next.
 type Timer struct {
 	Watcher
-	at            time.Duration // the deadline, on the loop's clock
-	order         uint64        // breaks ties
-	next          *Timer        // in its slot of the wheel
-	link          **Timer       // what points to it there; nil outside the wheel
-	after, repeat time.Duration
-	fn            func(*Timer)
+	after  time.Duration
+	at     time.Duration // the deadline, on the loop's clock
+	order  uint64        // breaks ties
+	link   **Timer       // its place in the wheel, if any
+	repeat time.Duration
+	fn     func(*Timer)
 }
 
 // NewTimer returns an inactive timer that calls fn when after has passed since Start.
@@ -38,8 +39,8 @@ func (t *Timer) Reset(after time.Duration) {
 	t.clearPending()
 	if t.after = after; t.Active() {
 		t.awaitStamp()
-	} else {
-		t.Start()
+	} else if !t.loop.closed {
+		t.start()
 	}
 }
 
@@ -70,7 +71,7 @@ func (t *Timer) start() {
 	t.awaitStamp()
 }
 
-func (t *Timer) stop()         { t.unlink() }
+func (t *Timer) stop()         { t.loop.timers.remove(t) }
 func (t *Timer) invoke(Events) { t.fn(t) }
 
 // awaitStamp leaves the deadline to the next reading of the clock, as fdChange leaves a
@@ -81,7 +82,7 @@ func (t *Timer) awaitStamp() {
 	t.order = l.timerOrder
 	if t.state&isUnstamped == 0 {
 		t.state |= isUnstamped
-		l.unstamped = append(l.unstamped, t)
+		l.timers.push(&l.unstamped, t)
 	}
 	if l.depth == 0 {
 		l.updateClock()
@@ -89,13 +90,15 @@ func (t *Timer) awaitStamp() {
 }
 
 func (l *Loop) stampTimers() {
-	for i, t := range l.unstamped {
-		l.unstamped[i] = nil
-		if t.state &^= isUnstamped; t.Active() {
-			l.timers.schedule(t, deadline(l.now, t.after))
+	for ; l.unstamped != nil; l.unstamped = l.timers.recycle(l.unstamped) {
+		b := l.unstamped
+		for i, t := range b.timers[:b.used] {
+			b.timers[i] = nil
+			if t.state &^= isUnstamped; t.Active() {
+				l.timers.schedule(t, deadline(l.now, t.after))
+			}
 		}
 	}
-	l.unstamped = l.unstamped[:0]
 }
 
 // deadline adds a delay to a time, and stops short of never.

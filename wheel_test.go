@@ -29,7 +29,7 @@ func TestWheelAgreesWithASortedList(t *testing.T) {
 				timer.order, due[timer] = step, at
 				w.schedule(timer, at)
 			case 0:
-				timer.unlink()
+				w.remove(timer)
 				delete(due, timer)
 			case 1, 2:
 				if now = deadline(now, span(min(seed+3, 58))); random.IntN(4) == 0 && w.earliest() < never/2 {

@@ -217,9 +217,7 @@ func (l *Loop) poll(wait time.Duration) error {
 		ear.Start() // for the next Run to try again
 		return errors.New("ev: the backend cannot watch the loop's own descriptor")
 	}
-	if !l.mail.beginPoll(wait > 0) {
-		wait = 0
-	}
+	wait = l.mail.beginPoll(l.now, wait)
 	defer l.mail.endPoll()
 	return l.backend.poll(wait)
 }

@@ -3,7 +3,9 @@ package ev
 import (
 	"encoding/binary"
 	"net"
+	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,7 +26,14 @@ type mailbox struct {
 	runner *Watcher
 	batch  []func() // taken from posts, and run up to next
 	next   int
+
+	windowEnd time.Duration
+	inWindow  int // posts run
 }
+
+// A loop that chased a flood of posts would fight their senders for the lock. So once it has
+// run this many within shortestWait, it does not wake for more until that time is over.
+const postFlood = 1024
 
 func (m *mailbox) open(l *Loop) error {
 	ear, bell, err := openBell()
@@ -45,6 +54,7 @@ func (m *mailbox) open(l *Loop) error {
 // If it returns nil, fn runs exactly once, in a later iteration or in [Loop.Close], and
 // after all that the same goroutine posted or sent before. Otherwise the loop is closed
 // and the error is [net.ErrClosed]. The queue has no bound; [Loop.Call] paces a sender.
+// At over ten million posts a second, they wake the loop only every 100 µs.
 func (l *Loop) Post(fn func()) error {
 	if fn == nil {
 		panic("ev: Post of a nil function")
@@ -54,6 +64,9 @@ func (l *Loop) Post(fn func()) error {
 	if m.refused {
 		m.mu.Unlock()
 		return net.ErrClosed
+	}
+	if len(m.posts) == cap(m.posts) {
+		m.posts = slices.Grow(m.posts, len(m.posts)+1) // doubles, where append would copy five times as much
 	}
 	m.posts = append(m.posts, fn)
 	m.wake()
@@ -89,12 +102,20 @@ func (m *mailbox) ring() {
 	_, _ = unix.Write(m.bell, one[:]) // it fails only when it is ringing already
 }
 
-// beginPoll reports whether the poll may block, and if so has senders ring the bell.
-func (m *mailbox) beginPoll(wantsToBlock bool) bool {
+// beginPoll returns how much of wait the poll may block for, and has senders ring the bell
+// if it must not sleep through a post.
+func (m *mailbox) beginPoll(now, wait time.Duration) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.polling, m.asleep = true, wantsToBlock && len(m.posts)+len(m.sends) == 0
-	return m.asleep
+	switch m.polling = true; {
+	case m.inWindow >= postFlood && now < m.windowEnd:
+		return min(wait, m.windowEnd-now)
+	case len(m.posts)+len(m.sends) > 0:
+		return 0
+	default:
+		m.asleep = wait > 0
+		return wait
+	}
 }
 
 // endPoll takes what has been posted and sent, and queues it to be run.
@@ -129,7 +150,10 @@ func (m *mailbox) run() {
 		m.next++
 		fn()
 	}
-	m.runner.clearPending()
+	if m.runner.clearPending(); l.now >= m.windowEnd {
+		m.windowEnd, m.inWindow = l.now+shortestWait, 0
+	}
+	m.inWindow += len(m.batch)
 	if m.batch, m.next = m.batch[:0], 0; cap(m.batch) > 1<<20 {
 		m.batch = nil // one flood must not cost its memory for ever
 	}

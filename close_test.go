@@ -111,19 +111,21 @@ func TestAPeerThatSipsFromTheKernelsQueueIsNotGivenUp(t *testing.T) {
 
 func TestCloseStopsWaitingForThePeersEOF(t *testing.T) {
 	eachTransport(t, func(r connRig, network string) {
-		r.streams().timeouts.linger = 20 * time.Millisecond
-		p, peer := r.accept(network, Config{})
-		p.write([]byte("bye"))
-		check(r.t, p.Close())
-		p.endsWith()
-		peer.receivesAll([]byte("bye"))
+		for _, linger := range []time.Duration{20 * time.Millisecond, -1} {
+			p, peer := r.accept(network, Config{Linger: linger})
+			p.Pause()
+			peer.say("never read")
+			p.write([]byte("bye"))
+			check(r.t, p.Close())
+			p.endsWith()
+			peer.receivesAll([]byte("bye"))
+		}
 	})
 }
 
 func TestCloseOverUnreadInputKeepsTheReply(t *testing.T) {
 	eachTransport(t, func(r connRig, network string) {
-		r.streams().timeouts.linger = patience
-		p, peer := r.accept(network, Config{OnMessage: func(c *Conn, _ []byte) { echoBytes(c, bulk()); _ = c.Close() }})
+		p, peer := r.accept(network, Config{Linger: patience, OnMessage: func(c *Conn, _ []byte) { echoBytes(c, bulk()); _ = c.Close() }})
 		check(r.t, peer.startSending(bytes.Repeat(bulk(), 2))())
 		peer.receivesAll(bulk())
 		check(r.t, peer.Close())
@@ -305,6 +307,11 @@ func TestIdleTimeout(t *testing.T) {
 			pass(0)
 			r.require(p.received == i+1 && timer.link == place, "received %d; or the timer has moved in the wheel", p.received)
 		}
+		p.Pause() // the silence is not the peer's fault, and Resume starts the count again
+		pass(time.Hour)
+		pass(59 * time.Second)
+		p.Resume()
+		pass(0)
 		pass(59 * time.Second)
 		p.write([]byte("y")) // and so does output
 		pass(0)

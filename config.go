@@ -41,8 +41,8 @@ type Config struct {
 	MaxMessage int
 	// HighWater holds back an accepted connection's input, between two messages, while
 	// more output than this is waiting; 0 means 256 KiB. Negative turns that off, for
-	// clients that write everything before they read. Other connections always read, so
-	// that two ends with full queues cannot wait for each other.
+	// relays, and for clients that write everything before they read. Other connections
+	// always read, so that two ends with full queues cannot wait for each other.
 	HighWater int
 	// MaxBuffered is the most output that may wait in memory; 0 means 64 MiB. A write
 	// that would pass it aborts the connection with [ErrOverflow].
@@ -50,7 +50,11 @@ type Config struct {
 	// MaxConns stops a server from accepting while it has so many connections; 0 means no limit.
 	MaxConns int
 	// IdleTimeout closes a connection on which no byte has moved for so long; 0 means never.
+	// It spares one that is paused with no output waiting: that is not the peer's fault.
 	IdleTimeout time.Duration
+	// Linger is how long Close waits for the peer to close too, once all the output has
+	// reached it; 0 means 5 s, and negative not at all. A peer that sends later is reset.
+	Linger time.Duration
 
 	// TLS turns on TLS. An accepted connection is the server and a dialed one the client,
 	// by default of the host that it dialed. An adopted one is the client if ServerName
@@ -95,6 +99,8 @@ func (c *Config) maxBuffered() int64 {
 	return int64(cmp.Or(c.MaxBuffered, 64<<20))
 }
 
+func (c *Config) linger() time.Duration { return c.within(cmp.Or(c.Linger, 5*time.Second)) }
+
 // within shortens one of the package's own timeouts to IdleTimeout.
 func (c *Config) within(timeout time.Duration) time.Duration {
 	if c.IdleTimeout > 0 {
@@ -104,12 +110,11 @@ func (c *Config) within(timeout time.Duration) time.Duration {
 }
 
 // timeouts are the fixed ones. Each loop has a copy, which tests shorten.
-type timeouts struct{ connect, handshake, header, stall, linger time.Duration }
+type timeouts struct{ connect, handshake, header, stall time.Duration }
 
 var defaultTimeouts = timeouts{
 	connect:   30 * time.Second,
 	handshake: 10 * time.Second,
 	header:    10 * time.Second,
 	stall:     2 * time.Minute,
-	linger:    5 * time.Second,
 }

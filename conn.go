@@ -338,7 +338,7 @@ func (c *Conn) expired() {
 		c.end(fmt.Errorf("ev: TLS handshake: %w", os.ErrDeadlineExceeded))
 	case c.is(closing | detaching):
 		c.checkClose()
-	case session != nil && session.owesReply() && c.queued() == 0:
+	case c.queued() == 0 && !c.is(broken) && (c.is(paused) || session != nil && session.owesReply()):
 		c.touch()
 	case c.progressed() && c.extra.left > 0: // the kernel drains its queue without telling
 		c.touch()

@@ -25,9 +25,9 @@ type closer struct {
 
 // Close ends the connection in good order, and returns at once. No more input is
 // delivered. All that was written is sent, followed by EOF. Input is then discarded until
-// the peer closes too, for at most 5 s after the last byte has reached it, since closing
-// over unread input would destroy the end of the output. Close gives up on a peer that
-// takes nothing for 2 minutes. IdleTimeout shortens both times.
+// the peer closes too or [Config.Linger] has passed, since closing over unread input would
+// destroy the end of the output. Close gives up on a peer that takes nothing for 2 minutes.
+// IdleTimeout shortens both times.
 //
 // Before OnOpen it cancels the dial, unless something has been written. The error is
 // [net.ErrClosed] if the connection is closing already; the outcome goes to OnClose.
@@ -51,6 +51,7 @@ func (c *Conn) closeFor(reason error) {
 		c.end(cmp.Or(reason, net.ErrClosed))
 	default:
 		c.state = c.state&^(openOwed|timed) | closing | finWanted
+		c.set(hasty, c.is(hasty) || c.config().Linger < 0)
 		c.extras().reason, c.extra.left = reason, -1
 		c.flushSoon()
 	}
@@ -156,11 +157,11 @@ func (c *Conn) checkClose() {
 	}
 	left, patience := x.left, c.config().within(c.streams.timeouts.stall)
 	if left == 0 {
-		patience = c.config().within(c.streams.timeouts.linger)
+		patience = c.config().linger()
 	}
 	switch waited := now - x.progress; {
 	case c.is(closing) && (c.mayEnd(left) || left == 0 && waited >= patience):
-		c.end(x.reason)
+		c.endQuietly(x.reason)
 	case waited >= patience:
 		c.Abort(fmt.Errorf("ev: the peer takes no more output: %w", os.ErrDeadlineExceeded))
 	case c.is(sawEOF | hasty):
@@ -226,7 +227,12 @@ func (c *Conn) drop(reason error) {
 		before = c.queued()
 		c.state &^= blocked
 	}
-	if !c.is(connecting | notSocket | ended) {
+	c.endQuietly(reason)
+}
+
+// endQuietly is end without the reset that unread input would cause.
+func (c *Conn) endQuietly(reason error) {
+	if !c.is(connecting|notSocket|ended) && (!c.is(sawEOF) || c.is(filtered)) {
 		discardInput(c.io.fd)
 	}
 	c.end(reason)

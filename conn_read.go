@@ -27,6 +27,7 @@ func (c *Conn) Pause() { c.state |= paused }
 func (c *Conn) Resume() {
 	if c.is(paused) {
 		c.state &^= paused
+		c.touch()
 		c.reconsiderInput()
 	}
 }

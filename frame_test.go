@@ -177,10 +177,9 @@ func TestBadInputClosesOnlyItsConnectionAfterTheRepliesSoFar(t *testing.T) {
 		{afterAFrame(1, io.ErrNoProgress), "x", io.ErrNoProgress},
 	}
 	eachConnRig(t, func(r connRig) {
-		r.streams().timeouts.linger = 2 * patience // the close must not wait for the peer
 		_, other := r.accept("tcp", Config{OnMessage: echoBytes})
 		for _, c := range cases {
-			p, peer := r.accept("tcp", Config{Split: c.split, OnMessage: echoFrames})
+			p, peer := r.accept("tcp", Config{Split: c.split, OnMessage: echoFrames, Linger: 2 * patience}) // which must not be waited for
 			peer.say(string(framed("good")) + c.input)
 			allocated := bytesAllocatedBy(func() { p.endsWith(c.want) })
 			r.require(allocated < 1<<20, "%q allocated %d bytes", c.input, allocated)

@@ -206,9 +206,7 @@ func (s *httpClientSession) eof(c *Conn) {
 
 func (s *httpClientSession) reject(err error) { s.conn.Abort(err) }
 func (s *httpClientSession) abandon()         {} // no user can reach its connection
-func (s *httpClientSession) owesReply() bool {
-	return s.exchange != nil && (s.exchange.paused || s.exchange.reading)
-}
+func (s *httpClientSession) owesReply() bool  { return s.exchange != nil && s.exchange.reading }
 
 func (s *httpClientSession) closed(c *Conn, reason error) {
 	hc, x := s.client, s.exchange

@@ -11,7 +11,8 @@ import (
 )
 
 // A PacketConn is a UDP socket on a loop, which receives and sends in batches. It keeps
-// Run alive until it is closed. An error or a panic costs one datagram, and is logged.
+// Run alive until it is closed. An error or a panic costs one datagram, and is logged. It
+// is not connected and cannot be paused; for that, watch a socket with [Loop.NewIO].
 type PacketConn struct {
 	// Data is the user's.
 	Data any

@@ -211,16 +211,18 @@ func (s *Server) reconsider() {
 }
 
 // Shutdown stops accepting and asks each connection to end: see [Config.OnShutdown]. Those
-// that are left after timeout are closed with [os.ErrDeadlineExceeded]. When the last
-// OnClose has returned, done runs on the server's loop, unless it is nil or that loop has
-// been closed by then.
+// that are left after timeout, unless it is negative, are closed with
+// [os.ErrDeadlineExceeded]. When the last OnClose has returned, done runs on the server's
+// loop, unless it is nil or that loop has been closed by then.
 func (s *Server) Shutdown(timeout time.Duration, done func()) {
 	if done != nil {
 		s.done = append(s.done, done)
 		s.loop.hold()
 	}
 	if s.stopListening() {
-		s.deadline.Reset(timeout)
+		if timeout >= 0 {
+			s.deadline.Reset(timeout)
+		}
 		s.eachConn(func(c *Conn) {
 			c.state |= shuttingDown | shutdownOwed | readable // a request may have arrived just now
 			c.schedule()

@@ -12,22 +12,17 @@ import (
 // of stdin before it makes way for the next.
 const stdinPatience = 100 * time.Millisecond
 
-// firstFlight is as much as TCP sends at once, without waiting to hear from the peer.
-const firstFlight = 8 << 10
-
 // A relay joins one connection at a time to stdin and stdout.
 type relay struct {
 	*cat
-	flowing ev.Config
-	held    ev.Config // without the idle timeout: a slow stdout is not the peer's fault
-	quit    *ev.Timer
+	cfg  ev.Config
+	quit *ev.Timer
 	session
 }
 
 // A session is what a relay knows of its current connection.
 type session struct {
 	conn     *ev.Conn // nil unless it is open
-	sent     int64
 	sentAll  bool
 	peerDone bool
 	leaving  bool
@@ -43,8 +38,7 @@ func (c *cat) newRelay(cfg ev.Config, onOpen func(*ev.Conn)) *relay {
 	cfg.OnDrain = func(*ev.Conn) { r.send() }
 	cfg.OnEOF = func(*ev.Conn) { r.receiveEOF() }
 	cfg.OnClose = func(_ *ev.Conn, reason error) { r.closed(reason) }
-	r.flowing, r.held = cfg, cfg
-	r.held.IdleTimeout = 0
+	r.cfg = cfg
 	r.quit = c.loop.NewTimer(0, 0, func(*ev.Timer) { r.finish() })
 	c.out.onRoom = r.resume
 	return r
@@ -68,7 +62,6 @@ func (r *relay) send() {
 	switch chunk, err := r.in.next(); {
 	case chunk != nil:
 		r.quit.Stop()
-		r.sent += int64(len(chunk))
 		_, _ = r.conn.Write(chunk) // a failure goes to OnClose
 	case err == io.EOF:
 		r.sentAll = true
@@ -92,13 +85,11 @@ func (r *relay) receive(msg []byte) {
 func (r *relay) pauseIfFull() {
 	if r.out.full() {
 		r.conn.Pause()
-		r.conn.SetConfig(&r.held)
 	}
 }
 
 func (r *relay) resume() {
-	if r.conn != nil && !r.leaving {
-		r.conn.SetConfig(&r.flowing)
+	if r.conn != nil {
 		r.conn.Resume()
 	}
 }
@@ -115,22 +106,10 @@ func (r *relay) receiveEOF() {
 	r.send()
 }
 
-// finish ends the connection without losing what was sent. The kernel may still hold the
-// end of a long input, and would drop it if the peer spoke to a socket that is closed.
+// finish ends the connection once the peer has all that was sent.
 func (r *relay) finish() {
-	if r.peerDone || r.sent > firstFlight {
-		r.leaving = true
-		_ = r.conn.Close()
-	} else {
-		r.leave()
-	}
-}
-
-func (r *relay) leave() {
-	if r.conn != nil {
-		r.leaving = true
-		hangUp(r.conn, r.flowing)
-	}
+	r.leaving = true
+	_ = r.conn.Close()
 }
 
 func (r *relay) closed(reason error) {

@@ -49,7 +49,7 @@ func (c *cat) probeStream(cfg ev.Config, address string, done func(error)) func(
 	opened := false
 	cfg.OnOpen = func(conn *ev.Conn) {
 		opened = true
-		hangUp(conn, cfg)
+		_ = conn.Close()
 	}
 	cfg.OnClose = func(_ *ev.Conn, reason error) {
 		if opened {

@@ -3,11 +3,9 @@ package main
 import (
 	"errors"
 	"io"
-	"math"
 	"net"
 	"os"
 	"syscall"
-	"time"
 
 	"github.com/ev/ev"
 	"golang.org/x/sys/unix"
@@ -16,7 +14,7 @@ import (
 // streamConfig returns what the flags say of every connection, without any callbacks.
 func (o *options) streamConfig() (ev.Config, error) {
 	tlsConfig, err := o.tls.load()
-	return ev.Config{IdleTimeout: o.timeout, TLS: tlsConfig, Dialer: o.dialer()}, err
+	return ev.Config{IdleTimeout: o.timeout, Linger: -1, TLS: tlsConfig, Dialer: o.dialer()}, err
 }
 
 func (o *options) dialer() *net.Dialer {
@@ -44,12 +42,10 @@ func (o *options) throttle(conn *ev.Conn) {
 // dial relays one connection to the host.
 func (c *cat) dial(cfg ev.Config) {
 	r := c.newRelay(cfg, func(*ev.Conn) { c.sayConnected(c.ports[0]) })
-	conn := c.loop.Dial(c.network(), c.address(c.ports[0]), &r.flowing)
+	conn := c.loop.Dial(c.network(), c.address(c.ports[0]), &r.cfg)
 	c.stop = func() {
-		if r.conn == nil {
-			_ = conn.Close() // cancels the dial
-		}
-		r.leave()
+		r.leaving = true
+		_ = conn.Close() // or cancels the dial
 	}
 }
 
@@ -61,24 +57,16 @@ func (c *cat) accept(cfg ev.Config) (err error) {
 	cfg.OnShutdown = func(*ev.Conn) {}
 	r := c.newRelay(cfg, func(conn *ev.Conn) {
 		if !c.keep {
-			server.Shutdown(math.MaxInt64, nil) // frees the address, and keeps the client
+			server.Shutdown(-1, nil) // frees the address, and keeps the client
 		}
 		c.sayAccepted(conn.RemoteAddr())
 	})
-	if server, err = c.loop.Listen(c.network(), c.address(c.ports[0]), &r.flowing); err != nil {
+	if server, err = c.loop.Listen(c.network(), c.address(c.ports[0]), &r.cfg); err != nil {
 		return err
 	}
 	c.stop = func() { _ = server.Close() }
 	c.sayListening(server.Addr())
 	return nil
-}
-
-// hangUp closes an open connection without waiting for the peer, as close(2) would. Close
-// gives the peer seconds to close too, and Abort resets it; a timeout does neither.
-func hangUp(conn *ev.Conn, cfg ev.Config) {
-	cfg.IdleTimeout = time.Nanosecond
-	conn.Pause()
-	conn.SetConfig(&cfg)
 }
 
 // isFailure reports whether the reason for which an open connection closed is bad news.

@@ -4,6 +4,7 @@ import (
 	"io"
 	"math/bits"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -29,8 +30,10 @@ const (
 
 var chunkPools [32]sync.Pool // by the logarithm of the capacity
 
+func chunkClass(size int) int { return bits.Len(uint(max(size, smallestChunk) - 1)) }
+
 func newChunk(size int) *chunk {
-	class := bits.Len(uint(max(size, smallestChunk) - 1))
+	class := chunkClass(size)
 	if k, ok := chunkPools[class].Get().(*chunk); ok {
 		return k
 	}
@@ -43,7 +46,7 @@ func (k *chunk) free() {
 		return
 	}
 	k.buf, k.start, k.next = k.buf[:0], 0, nil
-	chunkPools[bits.Len(uint(cap(k.buf)-1))].Put(k)
+	chunkPools[chunkClass(cap(k.buf))].Put(k)
 }
 
 // bytes returns what is in k, which may be nil.
@@ -99,6 +102,15 @@ func (k *chunk) drop() *chunk {
 		k.free()
 	}
 	return nil
+}
+
+// borrowCopy copies p, into a chunk unless that would be mostly waste.
+func borrowCopy(p []byte) ([]byte, *chunk) {
+	if len(p) < smallestChunk/2 || len(p) > largestMessage {
+		return slices.Clone(p), nil
+	}
+	k := newChunk(len(p)).append(p)
+	return k.bytes(), k
 }
 
 // An outbox is a queue of bytes to be sent. Empty, it owns no buffer.

@@ -100,9 +100,11 @@ const (
 	toldEOF
 
 	// Output.
-	dirty   // it is in streams.dirty
-	written // since the last OnDrain
-	blocked // the socket is full
+	dirty     // it is in streams.dirty
+	written   // since the last OnDrain
+	blocked   // the socket is full
+	endsLarge // the last write was a large one
+	trailed   // large writes are followed by small ones, so gathering them saves a packet
 	finWanted
 	trailerQueued
 	finSent
@@ -322,6 +324,7 @@ func (c *Conn) restartTimer() {
 		c.setTimer(c.config().IdleTimeout)
 	} else if c.extra != nil && c.extra.timer != nil {
 		c.extra.timer.Stop()
+		c.extra.timer = nil
 	}
 }
 

@@ -119,3 +119,21 @@ func TestALargeMessageLeavesNoBufferBehind(t *testing.T) {
 		}
 	})
 }
+
+func TestALargeWriteWaitsForTheSmallOneThatUsuallyFollows(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, peer := r.accept("unix", Config{})
+		large := bulk()[:smallestDirect]
+		for i, step := range []struct{ gathered, trailer bool }{{false, true}, {true, true}, {true, false}, {false, false}} {
+			p.write(large)
+			r.require(p.Buffered() > 0 == step.gathered, "step %d: %d bytes wait", i, p.Buffered())
+			if step.trailer {
+				p.write([]byte("\n"))
+			}
+			if peer.receives(large); step.trailer {
+				peer.hear("\n")
+			}
+			check(r.t, r.Run(NoWait))
+		}
+	})
+}

@@ -14,6 +14,8 @@ const (
 	framingAllowance = 4
 	// The rest of a packet that lacks at least this much is read straight into its buffer.
 	smallestInPlace = 32 << 10
+	// A packet's buffer is at most so many times what has arrived of it.
+	trust = 8
 	// No connection moves more than this in each direction in one iteration.
 	largestBurst = 1 << 20
 )
@@ -56,16 +58,15 @@ func (c *Conn) readInto(share []byte) []byte {
 	if c.extra != nil && c.extra.reading != nil && !c.is(closing) {
 		return c.throttleRead(share)
 	}
-	have := len(c.in.bytes())
-	expected := min(int(c.need)-have, 3*min(have, largestMessage/4)) // memory follows the bytes, not the claim
-	if expected < smallestInPlace || c.is(filtered|closing) {
+	if c.in == nil || c.is(filtered|closing) {
 		return share
 	}
-	if len(c.in.room()) < min(expected, largestChunk) {
-		c.in.resize(expected)
+	room := c.in.room()
+	if room = room[:max(min(len(room), int(c.need)-len(c.in.bytes()), largestBurst), 0)]; len(room) < smallestInPlace {
+		return share
 	}
 	c.state |= inPlace
-	return c.in.room()[:min(expected, len(c.in.room()), largestBurst)]
+	return room
 }
 
 // received takes the result of a read, if any, and returns the input that is not yet in c.in.
@@ -126,17 +127,29 @@ func (c *Conn) receivedNothing(errno unix.Errno) {
 // does a connection own a buffer.
 func (c *Conn) deliver(fresh []byte) {
 	if c.state &^= backlog; c.in == nil {
-		c.in = c.in.append(c.split(fresh))
+		if rest := c.split(fresh); len(rest) > 0 {
+			c.in = newChunk(c.expected(len(rest))).append(rest)
+		}
 		return
 	}
 	all := c.in.append(fresh).bytes()
 	rest := c.split(all)
-	if len(rest) == len(all) {
+	if c.in = c.in.skip(len(all) - len(rest)); c.in == nil {
 		return
 	}
-	if c.in = c.in.skip(len(all) - len(rest)); c.in != nil && cap(c.in.buf) > 16*max(len(rest), smallestChunk) {
-		c.in.resize(0) // a few bytes must not pin the buffer of a large message
+	// Besides making room, this keeps a few bytes from pinning the buffer of a large message.
+	if size := c.expected(len(rest)); size > len(rest)+len(c.in.room()) || cap(c.in.buf)/(2*trust) > max(size, smallestChunk) {
+		c.in.resize(size - len(rest))
 	}
+}
+
+// expected returns the size of buffer that have bytes of input deserve. Memory follows the
+// bytes, not the size that a packet claims.
+func (c *Conn) expected(have int) int {
+	if have < 1<<chunkClass(int(c.need))/trust {
+		return have
+	}
+	return max(have, int(c.need))
 }
 
 // split delivers messages for as long as it may, and returns the rest of data.

@@ -1,7 +1,6 @@
 package ev
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"math"
@@ -51,11 +50,12 @@ func (c *Conn) Send(p []byte) error {
 			break
 		}
 	}
-	own := bytes.Clone(p)
+	own, pooled := borrowCopy(p)
 	return c.Loop().Post(func() {
 		if c.sending.Add(-size); !c.is(broken|ended) && c.fits(len(own)) {
 			c.enqueue(own)
 		}
+		pooled.drop()
 	})
 }
 
@@ -150,7 +150,11 @@ func (c *Conn) overflow() {
 
 func (c *Conn) enqueue(p []byte) {
 	if len(p) >= smallestDirect {
-		p = c.writeDirect(p)
+		if c.state |= endsLarge; !c.is(trailed) || len(p) > largestChunk/2 {
+			p = c.writeDirect(p)
+		}
+	} else if c.is(endsLarge) {
+		c.state = c.state&^endsLarge | trailed
 	}
 	c.out.write(p)
 	c.enqueued()
@@ -233,7 +237,9 @@ func (c *Conn) transmit() {
 		}
 		total += c.sendChunk(k, n)
 	}
-	c.state &^= dirty
+	if c.state &^= dirty; c.is(endsLarge) {
+		c.state &^= endsLarge | trailed
+	}
 	if c.checkCongestion(); c.is(written) && c.queued() == 0 && c.underway() == 0 {
 		if c.state &^= written; c.config().OnDrain != nil {
 			c.state |= drainOwed

@@ -132,6 +132,7 @@ func (f *tlsFilter) finish(err error) {
 	}
 	leftover := slices.Concat(f.transport.input, f.handshake.input)
 	f.handshake, f.transport.input, f.transport.await, f.transport.write = nil, nil, nil, f.conn.writeWire
+	f.transport.local, f.transport.remote = nil, nil // no one can ask before Detach
 	f.conn.handshakeDone(leftover, nil)
 }
 
@@ -170,7 +171,7 @@ func (f *tlsFilter) encode(output []byte) error {
 func (f *tlsFilter) encodeEOF() { _ = f.tls.CloseWrite() } // fails only after a fatal alert
 
 func (f *tlsFilter) detach(nc net.Conn) net.Conn {
-	f.transport.Conn = nc
+	f.transport.Conn, f.transport.local, f.transport.remote = nc, nc.LocalAddr(), nc.RemoteAddr()
 	return f.tls
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -54,6 +55,8 @@ func main() {
 }
 
 func (c *cat) run() (err error) {
+	// Blocked on stdin or stdout, a goroutine keeps its scheduler slot for a while.
+	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 3))
 	logs := slog.DiscardHandler
 	if c.verbose { // only the log tells of a client whose handshake failed
 		logs = slog.NewTextHandler(os.Stderr, nil)

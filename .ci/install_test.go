@@ -198,7 +198,7 @@ func TestTheDownloadHoldsOnlyTheProduct(t *testing.T) {
 	archive := must(zip.OpenReader(name))
 	defer archive.Close()
 	wanted := regexp.MustCompile(`^(\w+\.(go|md)|go\.(mod|sum)|LICENSE|\.git\w+|\.golangci\.yml|` +
-		`(cmd|examples)/\w+/\w+\.go|docs/[\w-]+\.(md|svg)|testdata/fuzz/.*)$`)
+		`(cmd|examples)/(\w+/)?\w+\.(go|html)|docs/[\w-]+\.(md|svg)|testdata/fuzz/.*)$`)
 	for _, f := range archive.File {
 		if name := strings.TrimPrefix(f.Name, modulePath+"@"+version+"/"); !wanted.MatchString(name) {
 			t.Errorf("users do not need %s", name)

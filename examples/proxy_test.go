@@ -101,6 +101,19 @@ func TestProxyShutdownLetsConnectionsFinishUntilTheDeadline(t *testing.T) {
 	})
 }
 
+func TestProxyDiesAtASecondSignal(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		p, accept := t.proxy("-grace", "1h")
+		c := t.dial(p.address())
+		accept().send("hello")
+		c.expect("hello")
+		p.signal(syscall.SIGTERM)
+		p.find("shutting down")
+		p.signal(syscall.SIGTERM)
+		p.expectEOF()
+	})
+}
+
 func TestProxyServesTLS(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		donor := httptest.NewTLSServer(nil) // for its certificate

@@ -6,12 +6,12 @@ import (
 	"time"
 )
 
-func TestStdinEndsAtInput(t *testing.T) {
+func TestStdinTakesItsInputAndEnds(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		p := t.start("stdin")
-		_, err := io.WriteString(p.stdin, "\n")
+		_, err := io.WriteString(p.stdin, "hello")
 		t.check(err)
-		p.expect("stdin is readable\n")
+		p.expect(`stdin is readable: "hello"` + "\n")
 		p.expectEOF()
 		p.succeeds()
 	})

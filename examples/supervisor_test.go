@@ -47,3 +47,14 @@ func TestSupervisorKillsACommandThatStays(t *testing.T) {
 		p.succeeds()
 	})
 }
+
+func TestSupervisorStopsTheCommandsChildren(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		p := t.start("supervisor", "sh", "-c", "sleep 100 & echo forked; wait")
+		p.find("forked")
+		p.signal(syscall.SIGTERM)
+		p.find("stopped: signal: terminated")
+		p.expectEOF() // sleep has the pipe open for as long as it lives
+		p.succeeds()
+	})
+}

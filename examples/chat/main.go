@@ -83,6 +83,7 @@ func (r room) serveHTTP(w ev.Reply, req *ev.Request) {
 }
 
 func main() {
+	flag.Usage = func() { log.Print("usage: chat [TCP-ADDRESS [HTTP-ADDRESS]]") }
 	flag.Parse()
 	loop, r := ev.Default(), room{}
 	listen := func(address string, cfg *ev.Config) {

@@ -16,6 +16,7 @@ import (
 )
 
 func main() {
+	flag.Usage = func() { log.Print("usage: echo [ADDRESS]") }
 	flag.Parse()
 	loop := ev.Default()
 	server, err := loop.Listen("tcp", cmp.Or(flag.Arg(0), "127.0.0.1:7000"), &ev.Config{
@@ -26,7 +27,10 @@ func main() {
 		log.Fatal(err)
 	}
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
-		w := loop.NewSignal(sig, func(*ev.Watcher) { server.Shutdown(10*time.Second, nil) })
+		w := loop.NewSignal(sig, func(w *ev.Watcher) {
+			w.Stop() // the same signal again kills the process
+			server.Shutdown(10*time.Second, nil)
+		})
 		w.SetRef(false) // Run ends with the server
 		w.Start()
 	}

@@ -13,6 +13,7 @@ import (
 )
 
 func main() {
+	flag.Usage = func() { log.Print("usage: kv [ADDRESS]") }
 	flag.Parse()
 	loop := ev.Default()
 	db := &store{loop: loop, entries: map[string]*entry{}}

@@ -71,7 +71,8 @@ func main() {
 		log.Fatal(err)
 	}
 	for _, sig := range []os.Signal{syscall.SIGINT, syscall.SIGTERM} {
-		w := loop.NewSignal(sig, func(*ev.Watcher) {
+		w := loop.NewSignal(sig, func(w *ev.Watcher) {
+			w.Stop() // the same signal again kills the process
 			server.Shutdown(*grace, nil)
 			log.Println("shutting down")
 		})

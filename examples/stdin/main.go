@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"os"
 	"time"
 
 	"github.com/ev/ev"
@@ -13,7 +14,9 @@ func main() {
 	loop := ev.Default()
 
 	loop.NewIO(0, ev.Read, func(*ev.IO, ev.Events) {
-		fmt.Println("stdin is readable")
+		buf := make([]byte, 4096)
+		n, _ := os.Stdin.Read(buf)
+		fmt.Printf("stdin is readable: %q\n", buf[:n])
 		loop.Break(ev.BreakAll)
 	}).Start()
 

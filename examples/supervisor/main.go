@@ -37,6 +37,7 @@ type supervisor struct {
 func (s *supervisor) start() {
 	cmd := exec.Command(s.args[0], s.args[1:]...)
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // so Ctrl-C reaches only the supervisor
 	s.started = s.loop.Now()
 	if err := cmd.Start(); err != nil {
 		s.retry(err)
@@ -50,7 +51,7 @@ func (s *supervisor) start() {
 func (s *supervisor) exited(_ *ev.Watcher, err error) {
 	if err != nil { // it cannot be watched, so it must not run
 		log.Println(err)
-		_ = s.cmd.Process.Kill()
+		s.signal(syscall.SIGKILL)
 	}
 	_ = s.cmd.Wait() // returns at once, and leaves the outcome in ProcessState
 	state := s.cmd.ProcessState
@@ -86,10 +87,13 @@ func (s *supervisor) stop() {
 
 func (s *supervisor) terminate() {
 	if s.cmd != nil {
-		_ = s.cmd.Process.Signal(syscall.SIGTERM)
+		s.signal(syscall.SIGTERM)
 		s.killer.Start()
 	}
 }
+
+// signal reaches the command's children too. Its group cannot be another's until Wait.
+func (s *supervisor) signal(sig syscall.Signal) { _ = syscall.Kill(-s.cmd.Process.Pid, sig) }
 
 func main() {
 	watch := flag.String("watch", "", "restart the command when this `file` changes")
@@ -101,7 +105,7 @@ func main() {
 	loop := ev.Default()
 	s := &supervisor{loop: loop, args: flag.Args()}
 	s.starter = loop.NewTimer(0, 0, func(*ev.Timer) { s.start() })
-	s.killer = loop.NewTimer(*grace, 0, func(*ev.Timer) { _ = s.cmd.Process.Kill() })
+	s.killer = loop.NewTimer(*grace, 0, func(*ev.Timer) { s.signal(syscall.SIGKILL) })
 	s.starter.Start()
 
 	triggers := []*ev.Watcher{

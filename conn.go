@@ -116,9 +116,15 @@ const (
 // is reports whether any of the states holds.
 func (c *Conn) is(states connState) bool { return c.state&states != 0 }
 
-func (c *Conn) set(states connState, on bool) {
-	if c.state &^= states; on {
-		c.state |= states
+func (c *Conn) set(states connState)   { c.state |= states }
+func (c *Conn) unset(states connState) { c.state &^= states }
+
+// setIf sets the states if on, and otherwise unsets them.
+func (c *Conn) setIf(states connState, on bool) {
+	if on {
+		c.set(states)
+	} else {
+		c.unset(states)
 	}
 }
 
@@ -138,7 +144,7 @@ func (l *Loop) newConn(cfg *Config, state connState) *Conn {
 	c.io.Data = c
 	c.useConfig(cfg)
 	if l.closing {
-		c.state |= ended | gone
+		c.set(ended | gone)
 		c.refuseSends()
 	} else {
 		c.streams.add(c)
@@ -158,7 +164,7 @@ func (c *Conn) useConfig(cfg *Config) {
 
 // connect gives the connection its descriptor.
 func (c *Conn) connect(fd int) {
-	c.state &^= connecting
+	c.unset(connecting)
 	c.io.fd = int32(fd)
 	c.watch()
 	c.io.Start()
@@ -171,8 +177,8 @@ func (c *Conn) connect(fd int) {
 
 // established makes the connection ready for messages.
 func (c *Conn) established() {
-	c.state &^= handshaking
-	c.set(openOwed, !c.is(opened|closing))
+	c.unset(handshaking)
+	c.setIf(openOwed, !c.is(opened|closing))
 	if c.restartTimer(); c.queued() > 0 || c.is(finWanted|detaching) {
 		c.flushSoon()
 	}
@@ -187,15 +193,15 @@ func connEvent(w *IO, ev Events) {
 		return
 	}
 	if ev&Write != 0 {
-		c.state &^= blocked
+		c.unset(blocked)
 		c.flushSoon()
 	}
 	if ev&Read != 0 {
-		c.state |= readable
+		c.set(readable)
 		c.schedule()
 	}
 	if ev&severed != 0 {
-		if c.state |= hungUp; !c.checkSocket() {
+		if c.set(hungUp); !c.checkSocket() {
 			c.watch()
 		}
 	}
@@ -205,7 +211,7 @@ func connEvent(w *IO, ev Events) {
 // unwanted input arrives, so that a short Pause costs no system call.
 func (c *Conn) watch() {
 	if c.is(muted) && c.wantsInput() {
-		c.state &^= muted
+		c.unset(muted)
 	}
 	var ev Events
 	if !c.is(muted | sawEOF) {
@@ -222,25 +228,25 @@ func (c *Conn) watch() {
 // takeTurn acts on a read, if there was one, and runs the callbacks that are owed.
 func (c *Conn) takeTurn(read *transfer) {
 	if c.is(inTurn) {
-		c.state |= missedTurn
+		c.set(missedTurn)
 		c.watch()
 		return
 	}
-	c.state |= inTurn
+	c.set(inTurn)
 	returned := false
 	defer func() {
 		if !returned {
 			c.panicked(recover())
 		}
-		if c.state &^= inTurn; c.is(missedTurn) {
-			c.state &^= missedTurn
+		if c.unset(inTurn); c.is(missedTurn) {
+			c.unset(missedTurn)
 			c.schedule()
 		}
 		c.watch()
 	}()
 	data := c.received(read)
 	if c.claim(openOwed) {
-		c.state |= opened
+		c.set(opened)
 		c.debug("ev: connection opened", nil)
 		c.call(c.config().OnOpen)
 	}
@@ -259,7 +265,7 @@ func (c *Conn) claim(owed connState) bool {
 	if !c.is(owed) || c.halted() {
 		return false
 	}
-	c.state &^= owed
+	c.unset(owed)
 	return true
 }
 
@@ -296,14 +302,14 @@ func (c *Conn) SetConfig(cfg *Config) {
 		return
 	}
 	if c.config().TLS != nil && !c.is(filtered) {
-		c.state &^= openOwed // until the handshake is done
+		c.unset(openOwed) // until the handshake is done
 		c.extras().wire, c.out = c.out, outbox{}
 		c.startFilter()
 	} else {
 		c.restartTimer()
 	}
-	c.set(toldEOF, c.is(writeOnly)) // the new protocol has yet to hear of an end
-	c.set(shutdownOwed, c.is(shuttingDown))
+	c.setIf(toldEOF, c.is(writeOnly)) // the new protocol has yet to hear of an end
+	c.setIf(shutdownOwed, c.is(shuttingDown))
 	c.checkCongestion()
 	c.schedule()
 }
@@ -319,7 +325,7 @@ func (c *Conn) setTimer(after time.Duration) {
 
 // restartTimer makes the timer count idleness, if there is a limit to that.
 func (c *Conn) restartTimer() {
-	c.set(timed, c.config().IdleTimeout > 0 && !c.is(closing|detaching))
+	c.setIf(timed, c.config().IdleTimeout > 0 && !c.is(closing|detaching))
 	if c.is(timed) {
 		c.setTimer(c.config().IdleTimeout)
 	} else if c.extra != nil && c.extra.timer != nil {
@@ -355,7 +361,7 @@ func (c *Conn) setBackground(on bool) {
 	if on == c.is(background) {
 		return
 	}
-	if c.set(background, on); on {
+	if c.setIf(background, on); on {
 		c.Loop().release()
 	} else {
 		c.Loop().hold()

@@ -50,8 +50,9 @@ func (c *Conn) closeFor(reason error) {
 	case c.is(connecting|handshaking) && c.Buffered() == 0:
 		c.end(cmp.Or(reason, net.ErrClosed))
 	default:
-		c.state = c.state&^(openOwed|timed) | closing | finWanted
-		c.set(hasty, c.is(hasty) || c.config().Linger < 0)
+		c.unset(openOwed | timed)
+		c.set(closing | finWanted)
+		c.setIf(hasty, c.is(hasty) || c.config().Linger < 0)
 		c.extras().reason, c.extra.left = reason, -1
 		c.flushSoon()
 	}
@@ -71,7 +72,7 @@ func (c *Conn) CloseWrite() error {
 	case c.is(notSocket):
 		return os.NewSyscallError("shutdown", unix.ENOTSOCK)
 	default:
-		c.state |= finWanted
+		c.set(finWanted)
 		c.refuseSends()
 		c.flushSoon()
 	}
@@ -99,7 +100,8 @@ func (c *Conn) Detach(fn func(nc net.Conn, unread []byte, err error)) error {
 	if c.is(notSocket) {
 		return os.NewSyscallError("detach", unix.ENOTSOCK)
 	}
-	c.state = c.state&^timed | detaching
+	c.unset(timed)
+	c.set(detaching)
 	c.extras().onDetach, c.extra.left = fn, -1
 	c.refuseSends()
 	c.flushSoon()
@@ -118,7 +120,7 @@ func (c *Conn) finishOutput() {
 	}
 	// When the descriptor is about to be closed, that sends the FIN.
 	if flushed && !c.is(finSent) && (!c.is(closing) || !c.mayEnd(c.undelivered())) {
-		c.state |= finSent
+		c.set(finSent)
 		c.extras().trailer++                       // the kernel counts the FIN as a byte
 		_ = unix.Shutdown(c.io.Fd(), unix.SHUT_WR) // if the socket has failed, the poll says so
 	}
@@ -192,14 +194,15 @@ func (c *Conn) fail(err error) {
 	if c.noteLoss(); x.lost || !c.is(closing) { // else the Close has done its job
 		x.reason = err
 	}
-	c.state = c.state&^blocked | broken
+	c.unset(blocked)
+	c.set(broken)
 	c.refuseSends()
 	if c.dropOutput(); c.is(closing | detaching) {
 		c.end(x.reason)
 		return
 	}
 	c.checkCongestion()
-	c.state |= drainOwed // for those who have paused until then
+	c.set(drainOwed) // for those who have paused until then
 	c.schedule()
 }
 
@@ -220,12 +223,13 @@ func (c *Conn) drop(reason error) {
 		reason = cmp.Or(c.extra.reason, reason)
 	}
 	c.refuseSends()
-	c.state = c.state&^detaching | finWanted
+	c.unset(detaching)
+	c.set(finWanted)
 	c.extras().writing.stop()
 	c.extra.writing = nil
 	for before := int64(-1); c.queued() != before && !c.is(ended); c.transmit() {
 		before = c.queued()
-		c.state &^= blocked
+		c.unset(blocked)
 	}
 	c.endQuietly(reason)
 }
@@ -250,7 +254,8 @@ func (c *Conn) end(reason error) {
 	c.LocalAddr()
 	c.refuseSends()
 	x.reason, x.lost = reason, x.lost || c.queued()+c.underway() > x.trailer || c.out.size+c.underway() > 0
-	c.state = c.state&^(openOwed|timed|blocked) | ended
+	c.unset(openOwed | timed | blocked)
+	c.set(ended)
 	if x.timer != nil {
 		x.timer.Stop()
 	}
@@ -327,7 +332,7 @@ func (c *Conn) farewell() {
 		x.onDetach, x.lost = nil, false
 		onDetach(x.detached, bytes.Clone(c.in.bytes()), x.reason)
 	}
-	c.state |= gone
+	c.set(gone)
 	c.in, x.detached = c.in.drop(), nil
 	c.streams.remove(c)
 	if c.is(accepted) {

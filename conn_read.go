@@ -23,12 +23,12 @@ const (
 // Pause stops the delivery of messages and of EOF, at once, until Resume. The peer is
 // held back by the kernel's flow control. Pausing while a reply is being made elsewhere
 // therefore also keeps the connection open for it.
-func (c *Conn) Pause() { c.state |= paused }
+func (c *Conn) Pause() { c.set(paused) }
 
 // Resume undoes Pause. Messages that have been read already are delivered first.
 func (c *Conn) Resume() {
 	if c.is(paused) {
-		c.state &^= paused
+		c.unset(paused)
 		c.touch()
 		c.reconsiderInput()
 	}
@@ -52,7 +52,7 @@ func (c *Conn) wantsInput() bool {
 // readInto returns where to read to, given a share of the loop's buffer, or nil for no read.
 func (c *Conn) readInto(share []byte) []byte {
 	if !c.wantsInput() {
-		c.state |= muted
+		c.set(muted)
 		return nil
 	}
 	if c.extra != nil && c.extra.reading != nil && !c.is(closing) {
@@ -65,7 +65,7 @@ func (c *Conn) readInto(share []byte) []byte {
 	if room = room[:max(min(len(room), int(c.need)-len(c.in.bytes()), largestBurst), 0)]; len(room) < smallestInPlace {
 		return share
 	}
-	c.state |= inPlace
+	c.set(inPlace)
 	return room
 }
 
@@ -76,7 +76,7 @@ func (c *Conn) received(t *transfer) (fresh []byte) {
 		fresh = t.buf[:t.n]
 	}
 	if c.is(inPlace) {
-		c.state &^= inPlace
+		c.unset(inPlace)
 		c.in.buf = c.in.buf[:len(c.in.buf)+t.n]
 		fresh, t.buf = nil, nil // the batch must not pin a large buffer
 	}
@@ -114,19 +114,19 @@ func (c *Conn) receivedNothing(errno unix.Errno) {
 	switch {
 	case errno == unix.EAGAIN || errno == unix.EINTR:
 	case errno != 0 && (errno != unix.EIO || !c.is(notSocket)): // EIO is a terminal's EOF
-		c.state |= sawEOF
+		c.set(sawEOF)
 		c.fail(os.NewSyscallError("read", errno))
 	case c.is(filtered) && (c.is(handshaking) || !c.is(closing)):
 		c.decode(nil)
 	default:
-		c.state |= sawEOF
+		c.set(sawEOF)
 	}
 }
 
 // deliver passes on the messages in c.in and fresh, and keeps what is left. Only then
 // does a connection own a buffer.
 func (c *Conn) deliver(fresh []byte) {
-	if c.state &^= backlog; c.in == nil {
+	if c.unset(backlog); c.in == nil {
 		if rest := c.split(fresh); len(rest) > 0 {
 			c.in = newChunk(c.expected(len(rest))).append(rest)
 		}
@@ -156,7 +156,7 @@ func (c *Conn) expected(have int) int {
 func (c *Conn) split(data []byte) []byte {
 	for len(data) > 0 && len(data) >= int(c.need) {
 		if c.is(undeliverable) || c.halted() {
-			c.state |= backlog
+			c.set(backlog)
 			break
 		}
 		cfg, size, msg := c.config(), len(data), data
@@ -181,7 +181,7 @@ func (c *Conn) split(data []byte) []byte {
 		}
 	}
 	if c.is(closing | rejected | ended) {
-		c.state &^= backlog
+		c.unset(backlog)
 		return nil
 	}
 	return data
@@ -200,19 +200,19 @@ func splitError(size int, err error) error {
 
 // reject ends the input because it is bad. The replies to what came before are still sent.
 func (c *Conn) reject(err error) {
-	c.state |= rejected
+	c.set(rejected)
 	c.streams.warn("ev: bad input", "peer", c.RemoteAddr(), "error", err)
 	if session := c.config().session; session != nil {
 		session.reject(err)
 	} else {
-		c.state |= hasty
+		c.set(hasty)
 		c.closeFor(err)
 	}
 }
 
 // deliverEOF follows the last message.
 func (c *Conn) deliverEOF() {
-	c.state |= toldEOF
+	c.set(toldEOF)
 	switch onEOF := c.config().OnEOF; {
 	case c.extra != nil && c.extra.inputErr != nil:
 		c.reject(c.extra.inputErr)

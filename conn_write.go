@@ -150,18 +150,20 @@ func (c *Conn) overflow() {
 
 func (c *Conn) enqueue(p []byte) {
 	if len(p) >= smallestDirect {
-		if c.state |= endsLarge; !c.is(trailed) || len(p) > largestChunk/2 {
+		if c.set(endsLarge); !c.is(trailed) || len(p) > largestChunk/2 {
 			p = c.writeDirect(p)
 		}
 	} else if c.is(endsLarge) {
-		c.state = c.state&^endsLarge | trailed
+		c.unset(endsLarge)
+		c.set(trailed)
 	}
 	c.out.write(p)
 	c.enqueued()
 }
 
 func (c *Conn) enqueued() {
-	c.state = c.state&^drainOwed | written
+	c.unset(drainOwed)
+	c.set(written)
 	c.checkCongestion()
 	c.flushSoon()
 }
@@ -184,7 +186,7 @@ func (c *Conn) writeDirect(p []byte) []byte {
 	if len(head) > 0 {
 		c.out.skip(int64(min(n, len(head))))
 	}
-	if c.set(blocked, n < len(head)+len(p)); n > 0 {
+	if c.setIf(blocked, n < len(head)+len(p)); n > 0 {
 		c.touch()
 	}
 	return p[max(n-len(head), 0):]
@@ -193,9 +195,9 @@ func (c *Conn) writeDirect(p []byte) []byte {
 func (c *Conn) checkCongestion() {
 	limit := c.config().highWater()
 	if c.is(accepted) && limit >= 0 && c.queued() > limit {
-		c.state |= congested
+		c.set(congested)
 	} else if c.is(congested) {
-		c.state &^= congested
+		c.unset(congested)
 		c.reconsiderInput()
 	}
 }
@@ -232,17 +234,17 @@ func (c *Conn) transmit() {
 			break
 		}
 		if total >= largestBurst {
-			c.state |= blocked // the poll gives it another go
+			c.set(blocked) // the poll gives it another go
 			break
 		}
 		total += c.sendChunk(k, n)
 	}
-	if c.state &^= dirty; c.is(endsLarge) {
-		c.state &^= endsLarge | trailed
+	if c.unset(dirty); c.is(endsLarge) {
+		c.unset(endsLarge | trailed)
 	}
 	if c.checkCongestion(); c.is(written) && c.queued() == 0 && c.underway() == 0 {
-		if c.state &^= written; c.config().OnDrain != nil {
-			c.state |= drainOwed
+		if c.unset(written); c.config().OnDrain != nil {
+			c.set(drainOwed)
 			c.schedule()
 		}
 	}
@@ -293,6 +295,6 @@ func (c *Conn) sent(n, size int, errno unix.Errno) {
 	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
 		c.fail(os.NewSyscallError("write", errno))
 	} else if n < size {
-		c.state |= blocked
+		c.set(blocked)
 	}
 }

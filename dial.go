@@ -73,7 +73,7 @@ func (l *Loop) Adopt(s syscall.Conn, cfg *Config) (*Conn, error) {
 }
 
 func (c *Conn) connectTo(s *socket) {
-	c.state |= s.state
+	c.set(s.state)
 	c.extras().local, c.extra.remote = s.local, s.remote
 	c.connect(s.fd)
 }

@@ -24,7 +24,8 @@ var newFilter func(c *Conn, dialedHost string) filter
 
 func (c *Conn) startFilter() {
 	x := c.extras()
-	c.state = c.state&^timed | filtered | handshaking
+	c.unset(timed)
+	c.set(filtered | handshaking)
 	c.setTimer(c.config().within(c.streams.timeouts.handshake))
 	x.filter = newFilter(c, x.host)
 }
@@ -37,14 +38,14 @@ func (c *Conn) handshakeDone(leftover []byte, err error) {
 	}
 	if c.established(); len(leftover) > 0 {
 		c.in = c.in.append(c.decode(leftover))
-		c.state |= backlog
+		c.set(backlog)
 	}
 	c.withhold(false)
 }
 
 // withhold stops or resumes reading.
 func (c *Conn) withhold(on bool) {
-	c.set(withheld, on)
+	c.setIf(withheld, on)
 	c.watch()
 }
 
@@ -60,7 +61,7 @@ func (c *Conn) decode(input []byte) []byte {
 	b := c.streams.readBuffers()
 	data, err := c.extra.filter.decode(b.decoded[:0], input)
 	if b.decoded = data; err != nil {
-		if c.state |= sawEOF; err != io.EOF {
+		if c.set(sawEOF); err != io.EOF {
 			c.extra.inputErr = err
 		}
 	}
@@ -85,7 +86,7 @@ func (c *Conn) encodeNext() {
 			c.out.skip(k.size())
 		}
 	case c.is(finWanted) && !c.is(trailerQueued) && c.underway() == 0:
-		c.state |= trailerQueued
+		c.set(trailerQueued)
 		x.filter.encodeEOF()
 		x.trailer += x.wire.size
 	}

@@ -105,7 +105,7 @@ func (c *Conn) throttleRead(buf []byte) []byte {
 	}
 	n := t.allow(max(waiting, 1))
 	if n == 0 {
-		c.state |= withheld | muted
+		c.set(withheld | muted)
 	}
 	return buf[:n]
 }

@@ -224,7 +224,7 @@ func (s *Server) Shutdown(timeout time.Duration, done func()) {
 			s.deadline.Reset(timeout)
 		}
 		s.eachConn(func(c *Conn) {
-			c.state |= shuttingDown | shutdownOwed | readable // a request may have arrived just now
+			c.set(shuttingDown | shutdownOwed | readable) // a request may have arrived just now
 			c.schedule()
 		})
 	}

@@ -78,7 +78,7 @@ func (s *streams) remove(c *Conn) {
 // schedule gives c a turn. That is the only place where its callbacks run.
 func (c *Conn) schedule() {
 	if !c.is(scheduled) {
-		c.state |= scheduled
+		c.set(scheduled)
 		c.streams.ready = append(c.streams.ready, c)
 		c.streams.task.Feed(0)
 	}
@@ -134,7 +134,7 @@ func (s *streams) readBatch() {
 				t.read, free, alone = &s.reads[len(s.reads)-1], free[share:], c.is(notSocket)
 			}
 		}
-		c.state &^= scheduled | readable
+		c.unset(scheduled | readable)
 		t.conn, s.round[s.next] = c, nil
 		s.turns = append(s.turns, t)
 	}
@@ -159,7 +159,7 @@ func (s *streams) readBuffers() *readBuffers {
 // flushSoon has c's output sent before the loop next polls.
 func (c *Conn) flushSoon() {
 	if !c.is(dirty) {
-		c.state |= dirty
+		c.set(dirty)
 		c.streams.dirty = append(c.streams.dirty, c)
 	}
 }

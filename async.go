@@ -28,7 +28,8 @@ func (a *Async) Send() error {
 		return net.ErrClosed
 	}
 	if !a.sent {
-		a.sent, m.sends = true, append(m.sends, a)
+		a.sent = true
+		m.sends = append(m.sends, a)
 		m.wake()
 	}
 	return nil
@@ -61,7 +62,7 @@ func offload[T any](l *Loop, work func() (T, error), done func(T, error), drop f
 		l.release()
 		done(result, err)
 	}
-	owed := l.newHook(Cleanup, func(*Watcher) { finish(*new(T), net.ErrClosed) }, nil)
+	owed := l.NewHook(Cleanup, func(*Watcher) { finish(*new(T), net.ErrClosed) })
 	owed.state = isInternal
 	owed.Start()
 	l.hold()

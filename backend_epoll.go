@@ -62,7 +62,8 @@ func (b *epollBackend) openSet() (err error) {
 		return os.NewSyscallError("epoll_create1", err)
 	}
 	_ = unix.SetNonblock(b.fd, true) // makes os.NewFile register it; if not, that shows below
-	b.file, b.armed = os.NewFile(uintptr(b.fd), "epoll"), never
+	b.file = os.NewFile(uintptr(b.fd), "epoll")
+	b.armed = never
 	if err = b.file.SetDeadline(time.Time{}); err != nil {
 		return err
 	}
@@ -107,7 +108,8 @@ func (b *epollBackend) poll(wait time.Duration) error {
 	if len(b.always) > 0 {
 		wait = 0
 	}
-	if b.wait, b.yielding = wait, l.outOfBreath(); wait == 0 && !b.yielding {
+	b.wait, b.yielding = wait, l.outOfBreath()
+	if wait == 0 && !b.yielding {
 		b.tryPoll(0)
 	} else if err := b.parker.Read(b.attempt); err != nil {
 		return err
@@ -148,9 +150,10 @@ func (b *epollBackend) tryPoll(uintptr) bool {
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(b.fd),
 		uintptr(unsafe.Pointer(&b.events[0])), uintptr(len(b.events)), 0, 0, 0)
-	if b.ready, b.errno = max(int(n), 0), errno; errno == unix.EINTR {
-		b.errno = 0
+	if errno == unix.EINTR {
+		errno = 0
 	}
+	b.ready, b.errno = max(int(n), 0), errno
 	if n != 0 || b.wait == 0 {
 		return true
 	}

@@ -28,9 +28,12 @@ func (b *pollBackend) modify(fd int32, old, want Events) error {
 		b.index[fd] = int32(len(b.fds))
 		b.fds = append(b.fds, unix.PollFd{Fd: fd})
 	}
-	i, last := b.index[fd], len(b.fds)-1
-	if b.fds[i].Events = int16(pollMask(want)); want == 0 {
-		b.fds[i], b.index[b.fds[last].Fd] = b.fds[last], i
+	i := b.index[fd]
+	b.fds[i].Events = int16(pollMask(want))
+	if want == 0 { // the last one takes its place
+		last := len(b.fds) - 1
+		b.fds[i] = b.fds[last]
+		b.index[b.fds[i].Fd] = i
 		b.fds = b.fds[:last]
 	}
 	return nil

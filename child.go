@@ -16,10 +16,11 @@ func (l *Loop) NewChild(p *os.Process, fn func(*Watcher, error)) *Watcher {
 	}
 	return l.newSource(exited, func(w *Watcher) func() {
 		fd, err := openProcess(p)
-		if failure = err; err != nil {
-			if errors.Is(err, os.ErrProcessDone) {
-				failure = nil
-			}
+		failure = err
+		if errors.Is(err, os.ErrProcessDone) {
+			failure = nil
+		}
+		if err != nil {
 			w.FeedLater(0)
 			return nil
 		}

@@ -131,7 +131,8 @@ func (l *Loop) Run(mode Mode) error {
 	defer l.leave(l.enter())
 	single := mode == Once || mode == NoWait
 	mayBlock := mode != NoWait && (mode != Once || l.occupied == 0)
-	for l.invokePending(); l.breaking == 0; {
+	l.invokePending()
+	for l.breaking == 0 {
 		if err := l.iterate(mayBlock, mode == Forever); err != nil {
 			return err
 		}
@@ -142,12 +143,13 @@ func (l *Loop) Run(mode Mode) error {
 	return nil
 }
 
-// iterate is one iteration of the loop.
+// iterate is one iteration of the loop. With stay it blocks even if nothing keeps Run alive.
 func (l *Loop) iterate(mayBlock, stay bool) error {
 	l.stats.Iterations++
 	fedEarlier := l.later.tail
 	l.queueHooks(Prepare)
-	if l.invokePending(); l.breaking != 0 {
+	l.invokePending()
+	if l.breaking != 0 {
 		return nil
 	}
 	l.promoteLater(fedEarlier)
@@ -165,9 +167,11 @@ func (l *Loop) iterate(mayBlock, stay bool) error {
 	return nil
 }
 
+// enter begins a Run. It sets aside, for leave, the Break that an outer Run has pending.
 func (l *Loop) enter() (outer Scope) {
 	l.depth++
-	outer, l.breaking = l.breaking, 0
+	outer = l.breaking
+	l.breaking = 0
 	l.updateClock()
 	return outer
 }
@@ -176,7 +180,8 @@ func (l *Loop) leave(outer Scope) {
 	l.flush()
 	l.updateClock()
 	l.breaking = outer | l.breaking&BreakAll
-	if l.depth--; l.depth == 0 {
+	l.depth--
+	if l.depth == 0 {
 		l.breaking = 0
 		if l.closing {
 			l.teardown()
@@ -225,7 +230,8 @@ func (l *Loop) poll(wait time.Duration) error {
 // outOfBreath reports whether the loop has kept its thread long enough to owe the
 // program's other goroutines a turn. The backend then gives it.
 func (l *Loop) outOfBreath() bool {
-	if l.breathed = min(l.breathed, l.now); l.now-l.breathed < longestBreath {
+	l.breathed = min(l.breathed, l.now)
+	if l.now-l.breathed < longestBreath {
 		return false
 	}
 	l.breathed = never
@@ -234,7 +240,8 @@ func (l *Loop) outOfBreath() bool {
 
 // updateClock reads the clock, and starts the count of the timers that waited for that.
 func (l *Loop) updateClock() {
-	l.now, l.wallNow = l.clock(), time.Time{}
+	l.now = l.clock()
+	l.wallNow = time.Time{}
 	l.stampTimers()
 }
 
@@ -273,7 +280,8 @@ func (l *Loop) Break(s Scope) {
 // returns. Closing again does nothing. The error is always nil.
 func (l *Loop) Close() error {
 	l.closing = true
-	if l.Break(BreakAll); l.depth == 0 {
+	l.Break(BreakAll)
+	if l.depth == 0 {
 		l.teardown()
 	}
 	return nil

@@ -37,29 +37,31 @@ func (l *Loop) NewHook(p Phase, fn func(*Watcher)) *Watcher {
 	if p > Cleanup {
 		panic("ev: unknown phase")
 	}
-	return l.newHook(p, fn, nil)
+	return &l.newHook(p, fn).Watcher
 }
 
 // newSource returns a watcher that is made of other things. Starting it calls open, which
 // sets them up to feed it. Stopping it, or closing the loop, calls what open returned.
 func (l *Loop) newSource(fn func(*Watcher), open func(*Watcher) (shut func())) *Watcher {
-	return l.newHook(sources, fn, open)
+	h := l.newHook(sources, fn)
+	h.open = open
+	return &h.Watcher
 }
 
 // newTask returns an internal watcher that runs only when it is fed.
 func (l *Loop) newTask(fn func()) *Watcher {
-	w := l.newHook(Idle, func(*Watcher) { fn() }, nil)
+	w := l.NewHook(Idle, func(*Watcher) { fn() })
 	w.state = isInternal
 	return w
 }
 
-func (l *Loop) newHook(p Phase, fn func(*Watcher), open func(*Watcher) func()) *Watcher {
-	h := &hook{fn: fn, phase: p, open: open}
+func (l *Loop) newHook(p Phase, fn func(*Watcher)) *hook {
+	h := &hook{fn: fn, phase: p}
 	h.loop, h.kind = l, h
 	if p == Cleanup {
 		h.state = isUnreferenced
 	}
-	return &h.Watcher
+	return h
 }
 
 func (h *hook) start() {

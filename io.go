@@ -66,7 +66,8 @@ func (l *Loop) NewIO(fd int, ev Events, fn func(*IO, Events)) *IO {
 
 func (w *IO) init(l *Loop, fd int, ev Events, state watcherState, fn func(*IO, Events)) {
 	w.loop, w.kind, w.state = l, w, state
-	w.fd, w.events, w.fn = int32(min(max(fd, -1), math.MaxInt32)), ev, fn
+	w.events, w.fn = ev, fn
+	w.fd = int32(min(max(fd, -1), math.MaxInt32)) // a wild number must not wrap to a real one
 }
 
 // Fd returns the descriptor, or -1 after Close.
@@ -78,12 +79,15 @@ func (w *IO) Set(ev Events) {
 	if ev == w.events {
 		return
 	}
-	if dropped := w.revents & w.events &^ ev; dropped != 0 && w.revents&Error == 0 {
-		if w.revents &^= dropped; w.revents == 0 {
+	unwanted := w.events &^ ev
+	if w.revents&unwanted != 0 && w.revents&Error == 0 {
+		w.revents &^= unwanted
+		if w.revents == 0 {
 			w.clearPending()
 		}
 	}
-	if w.events = ev; w.Active() {
+	w.events = ev
+	if w.Active() {
 		w.loop.fdChange(w.fd)
 	}
 }
@@ -198,6 +202,7 @@ func (a *anfd) wanted() Events {
 	return want | edge
 }
 
+// fdTell passes want on to the backend, unless that is known to have it.
 func (l *Loop) fdTell(fd int32, want Events) {
 	a := &l.anfds[fd]
 	old, restarted := a.kernel, a.restarted

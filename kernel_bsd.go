@@ -48,7 +48,8 @@ func openProcess(p *os.Process) (int, error) {
 	if _, err = unix.Kevent(fd, exit, nil, nil); err == nil {
 		return fd, nil
 	}
-	if _ = unix.Close(fd); err == unix.ESRCH {
+	_ = unix.Close(fd)
+	if err == unix.ESRCH {
 		return -1, os.ErrProcessDone
 	}
 	return -1, os.NewSyscallError("kevent", err)

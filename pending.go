@@ -28,7 +28,8 @@ func (q *queue) put(w *Watcher, position uint32) {
 	if int(q.tail-q.head) == len(q.ring) {
 		q.grow()
 	}
-	w.position, *q.at(position) = position, w
+	w.position = position
+	*q.at(position) = w
 	q.live++
 }
 
@@ -42,7 +43,8 @@ func (q *queue) grow() {
 
 func (q *queue) remove(w *Watcher) {
 	*q.at(w.position) = nil
-	if q.live--; q.live == 0 {
+	q.live--
+	if q.live == 0 {
 		q.head = q.tail
 	}
 }
@@ -73,7 +75,8 @@ func (w *Watcher) dequeue() {
 	switch l := w.loop; {
 	case w.state&isPending != 0:
 		q := &l.pendings[w.level()]
-		if q.remove(w); q.live == 0 {
+		q.remove(w)
+		if q.live == 0 {
 			l.occupied &^= 1 << w.level()
 		}
 	case w.state&isLater != 0:

@@ -40,7 +40,8 @@ func (m *mailbox) open(l *Loop) error {
 	if err != nil {
 		return err
 	}
-	m.bell, m.runner = bell, l.newTask(m.run)
+	m.bell = bell
+	m.runner = l.newTask(m.run)
 	m.ear.init(l, ear, Read, isInternal|isImmediate, func(w *IO, _ Events) {
 		var rings [64]byte
 		_, _ = unix.Read(w.Fd(), rings[:]) // only to silence it
@@ -107,7 +108,8 @@ func (m *mailbox) ring() {
 func (m *mailbox) beginPoll(now, wait time.Duration) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	switch m.polling = true; {
+	m.polling = true
+	switch {
 	case m.inWindow >= postFlood && now < m.windowEnd:
 		return min(wait, m.windowEnd-now)
 	case len(m.posts)+len(m.sends) > 0:
@@ -130,7 +132,9 @@ func (m *mailbox) endPoll() {
 		m.runner.Feed(0)
 	}
 	for i, a := range m.sends {
-		if m.sends[i], a.sent = nil, false; a.Active() {
+		m.sends[i] = nil
+		a.sent = false
+		if a.Active() {
 			a.Feed(0)
 		} else if len(m.batch) > 0 { // one of these may start it
 			m.batch = append(m.batch, a.receive)
@@ -139,9 +143,11 @@ func (m *mailbox) endPoll() {
 	m.sends = m.sends[:0]
 }
 
+// run is the runner's callback.
 func (m *mailbox) run() {
 	l := m.runner.loop
-	for m.runner.feedFirst(); m.next < len(m.batch); {
+	m.runner.feedFirst()
+	for m.next < len(m.batch) {
 		if l.preempted() {
 			return
 		}
@@ -150,11 +156,13 @@ func (m *mailbox) run() {
 		m.next++
 		fn()
 	}
-	if m.runner.clearPending(); l.now >= m.windowEnd {
+	m.runner.clearPending()
+	if l.now >= m.windowEnd {
 		m.windowEnd, m.inWindow = l.now+shortestWait, 0
 	}
 	m.inWindow += len(m.batch)
-	if m.batch, m.next = m.batch[:0], 0; cap(m.batch) > 1<<20 {
+	m.batch, m.next = m.batch[:0], 0
+	if cap(m.batch) > 1<<20 {
 		m.batch = nil // one flood must not cost its memory for ever
 	}
 }

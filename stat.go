@@ -27,7 +27,8 @@ func (l *Loop) NewStat(path string, fn func(w *Watcher, before, after fs.FileInf
 			timer.Reset(l.untilNextSecond())
 		}
 		timer = l.newInternalTimer(func() {
-			if look(); !sameState(reported, current) {
+			look()
+			if !sameState(reported, current) {
 				w.Feed(0)
 			}
 		})

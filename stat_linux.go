@@ -38,11 +38,13 @@ func (m *fileMonitor) watch(path string, w *Watcher) {
 	mark := func(path string, changes uint32) bool {
 		id, err := unix.InotifyAddWatch(m.inotify.Fd(), path, changes|unix.IN_MASK_ADD)
 		if err == nil {
-			marks, m.watchers[id] = append(marks, id), append(m.watchers[id], w)
+			marks = append(marks, id)
+			m.watchers[id] = append(m.watchers[id], w)
 		}
 		return err == nil
 	}
-	for dir := filepath.Dir(filepath.Clean(path)); !mark(dir, entryChanges) && dir != filepath.Dir(dir); {
+	dir := filepath.Dir(filepath.Clean(path))
+	for !mark(dir, entryChanges) && dir != filepath.Dir(dir) {
 		dir = filepath.Dir(dir)
 	}
 	mark(path, fileChanges)
@@ -53,7 +55,8 @@ func (m *fileMonitor) watch(path string, w *Watcher) {
 func (m *fileMonitor) unmark(w *Watcher) {
 	for _, id := range m.marks[w] {
 		i := slices.Index(m.watchers[id], w)
-		if m.watchers[id] = slices.Delete(m.watchers[id], i, i+1); len(m.watchers[id]) == 0 {
+		m.watchers[id] = slices.Delete(m.watchers[id], i, i+1)
+		if len(m.watchers[id]) == 0 {
 			delete(m.watchers, id)
 			_, _ = unix.InotifyRmWatch(m.inotify.Fd(), uint32(id)) // gone already if its file is
 		}
@@ -62,7 +65,8 @@ func (m *fileMonitor) unmark(w *Watcher) {
 }
 
 func (m *fileMonitor) forget(w *Watcher) {
-	if m.unmark(w); m.inotify != nil && len(m.marks) == 0 {
+	m.unmark(w)
+	if m.inotify != nil && len(m.marks) == 0 {
 		_ = m.inotify.Close()
 		*m = fileMonitor{}
 	}

@@ -37,7 +37,8 @@ func (l *Loop) newInternalTimer(fn func()) *Timer {
 // due. Pushing a deadline back is cheap enough to do for every message.
 func (t *Timer) Reset(after time.Duration) {
 	t.clearPending()
-	if t.after = after; t.Active() {
+	t.after = after
+	if t.Active() {
 		t.awaitStamp()
 	} else if !t.loop.closed {
 		t.start()
@@ -47,11 +48,11 @@ func (t *Timer) Reset(after time.Duration) {
 // resetAt is Reset to a time on the loop's clock, which slow callbacks do not postpone.
 // A timer uses one of the two, never both.
 func (t *Timer) resetAt(at time.Duration) {
-	l := t.loop
-	if t.clearPending(); !t.Active() {
+	t.clearPending()
+	if !t.Active() {
 		t.activate()
 	}
-	l.timers.schedule(t, max(at, l.now))
+	t.loop.timers.schedule(t, max(at, t.loop.now))
 }
 
 // Remaining returns the time until the timer is due, or 0 if it is inactive.
@@ -94,7 +95,8 @@ func (l *Loop) stampTimers() {
 		b := l.unstamped
 		for i, t := range b.timers[:b.used] {
 			b.timers[i] = nil
-			if t.state &^= isUnstamped; t.Active() {
+			t.state &^= isUnstamped
+			if t.Active() {
 				l.timers.schedule(t, deadline(l.now, t.after))
 			}
 		}

@@ -100,12 +100,15 @@ func (w *Watcher) SetPriority(p int) {
 // SetRef says whether the watcher keeps Run alive while it is active. By default it does.
 func (w *Watcher) SetRef(keepsAlive bool) {
 	w.loop.refs -= w.refs()
-	if w.state &^= isUnreferenced; !keepsAlive {
+	if keepsAlive {
+		w.state &^= isUnreferenced
+	} else {
 		w.state |= isUnreferenced
 	}
 	w.loop.refs += w.refs()
 }
 
+// refs returns the watcher's part of Loop.refs.
 func (w *Watcher) refs() int {
 	if w.state&(isActive|isUnreferenced|isInternal) == isActive {
 		return 1

@@ -53,13 +53,16 @@ const (
 // schedule sets t's deadline. Pushing one back only stores the number.
 func (w *wheel) schedule(t *Timer, at time.Duration) {
 	stays := t.link != nil && at >= t.at
-	if t.at = at; !stays {
+	t.at = at
+	if !stays {
 		w.remove(t)
 		w.live++
 		w.file(t, at)
 	}
 }
 
+// file puts t in its slot. The remainders of shift counts, here and in refile, change no
+// value: they spare the compiler's checks for an overlong shift.
 func (w *wheel) file(t *Timer, at time.Duration) {
 	level := uint(bits.Len64(uint64(at^w.base)|1)-1) / digitBits
 	digit := uint(at>>(level*digitBits%64)) % (1 << digitBits)
@@ -69,17 +72,20 @@ func (w *wheel) file(t *Timer, at time.Duration) {
 		w.occupied[level] |= 1 << digit
 		w.levels |= 1 << (level % 16)
 	}
-	s.earliest, t.link = min(s.earliest, at), w.push(&s.top, t)
+	s.earliest = min(s.earliest, at)
+	t.link = w.push(&s.top, t)
 }
 
 // push adds t to a stack of blocks, and returns its place.
 func (w *wheel) push(top **block, t *Timer) **Timer {
 	b := *top
 	if b == nil || b.used == blockSize {
-		if b = w.spare; b == nil {
+		b = w.spare
+		if b == nil {
 			b = new(block)
 		}
-		w.spare, b.next, *top = b.next, *top, b
+		w.spare = b.next
+		b.next, *top = *top, b
 	}
 	place := &b.timers[b.used]
 	*place = t
@@ -89,7 +95,9 @@ func (w *wheel) push(top **block, t *Timer) **Timer {
 
 // recycle takes back a block whose places are all nil, and returns the one below it.
 func (w *wheel) recycle(b *block) (next *block) {
-	next, b.next, b.used, w.spare = b.next, w.spare, 0, b
+	next = b.next
+	b.used = 0
+	b.next, w.spare = w.spare, b
 	return next
 }
 
@@ -106,7 +114,9 @@ func (w *wheel) remove(t *Timer) {
 func (w *wheel) refile(level, digit int, due time.Duration) {
 	s := &w.slots[level][digit]
 	top := s.top
-	if s.top, w.occupied[level] = nil, w.occupied[level]&^(1<<(digit%64)); w.occupied[level] == 0 {
+	s.top = nil
+	w.occupied[level] &^= 1 << (digit % 64)
+	if w.occupied[level] == 0 {
 		w.levels &^= 1 << (level % 16)
 	}
 	for b := top; b != nil; b = w.recycle(b) {
@@ -116,13 +126,15 @@ func (w *wheel) refile(level, digit int, due time.Duration) {
 			}
 		}
 		for i, t := range b.timers[:b.used] {
-			switch b.timers[i] = nil; {
+			b.timers[i] = nil
+			switch {
 			case t == nil:
 				w.holes--
 			case w.fetched[i].at > due:
 				w.file(t, w.fetched[i].at)
 			default:
-				t.link, w.ties = nil, append(w.ties, t)
+				t.link = nil
+				w.ties = append(w.ties, t)
 				w.live--
 			}
 		}
@@ -174,6 +186,7 @@ func (w *wheel) expire(now time.Duration, fire func(*Timer)) {
 			w.ties[i] = nil
 			fire(t)
 		}
-		fired, w.ties = fired+len(w.ties), w.ties[:0]
+		fired += len(w.ties)
+		w.ties = w.ties[:0]
 	}
 }

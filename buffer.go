@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"cmp"
 	"io"
 	"math/bits"
 	"os"
@@ -69,7 +70,9 @@ func (k *chunk) size() int64 {
 // resize moves the bytes to a buffer with at least this much room after them.
 func (k *chunk) resize(room int) {
 	other := newChunk(len(k.bytes()) + room)
-	k.buf, other.buf, k.start = append(other.buf, k.bytes()...), k.buf, 0
+	other.buf = append(other.buf, k.bytes()...)
+	k.buf, other.buf = other.buf, k.buf
+	k.start = 0
 	other.free()
 }
 
@@ -89,7 +92,8 @@ func (k *chunk) append(p []byte) *chunk {
 
 // skip uses up n bytes, and returns k, or nil once it is empty and freed.
 func (k *chunk) skip(n int) *chunk {
-	if k.start += n; len(k.bytes()) > 0 {
+	k.start += n
+	if len(k.bytes()) > 0 {
 		return k
 	}
 	k.free()
@@ -149,7 +153,7 @@ func (o *outbox) write(p []byte) {
 	}
 	for len(p) > 0 {
 		n := min(len(p), largestChunk)
-		o.pushBack((*chunk)(nil).append(p[:n]))
+		o.pushBack(newChunk(n).append(p[:n]))
 		p = p[n:]
 	}
 }
@@ -157,7 +161,8 @@ func (o *outbox) write(p []byte) {
 // skip removes n bytes, all of them from the first chunk.
 func (o *outbox) skip(n int64) {
 	k := o.first()
-	if o.size -= n; k.file != nil {
+	o.size -= n
+	if k.file != nil {
 		k.file.offset += n
 		k.file.left -= n
 	} else {
@@ -166,21 +171,22 @@ func (o *outbox) skip(n int64) {
 	if k.size() > 0 {
 		return
 	}
-	if o.last.next = k.next; k == o.last {
+	o.last.next = k.next
+	if k == o.last {
 		o.last = nil
 	}
 	k.free()
 }
 
 // load turns the start of the file that is first in the queue into bytes.
-func (o *outbox) load() (n int, err error) {
+func (o *outbox) load() (int, error) {
 	f := o.first().file
-	k := newChunk(int(min(f.left, largestChunk)))
-	if n, err = unix.Pread(f.fd, k.room()[:min(f.left, largestChunk)], f.offset); n <= 0 {
-		if k.free(); err == nil {
-			err = io.ErrUnexpectedEOF // the file is shorter than was promised
-		}
-		return 0, os.NewSyscallError("pread", err)
+	size := int(min(f.left, largestChunk))
+	k := newChunk(size)
+	n, err := unix.Pread(f.fd, k.room()[:size], f.offset)
+	if n <= 0 { // without an error, the file is shorter than was promised
+		k.free()
+		return 0, os.NewSyscallError("pread", cmp.Or(err, io.ErrUnexpectedEOF))
 	}
 	k.buf = k.buf[:n]
 	o.skip(int64(n))

@@ -93,11 +93,9 @@ var (
 
 const largestMessage = 1 << 30
 
-func (c *Config) maxMessage() int  { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
-func (c *Config) highWater() int64 { return int64(cmp.Or(c.HighWater, 256<<10)) }
-func (c *Config) maxBuffered() int64 {
-	return int64(cmp.Or(c.MaxBuffered, 64<<20))
-}
+func (c *Config) maxMessage() int    { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
+func (c *Config) highWater() int64   { return int64(cmp.Or(c.HighWater, 256<<10)) }
+func (c *Config) maxBuffered() int64 { return int64(cmp.Or(c.MaxBuffered, 64<<20)) }
 
 func (c *Config) linger() time.Duration { return c.within(cmp.Or(c.Linger, 5*time.Second)) }
 

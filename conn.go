@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/netip"
@@ -152,10 +153,11 @@ func (l *Loop) newConn(cfg *Config, state connState) *Conn {
 	return c
 }
 
+// noConfig stands for a nil Config.
+var noConfig Config
+
 func (c *Conn) useConfig(cfg *Config) {
-	if cfg == nil {
-		cfg = new(Config)
-	}
+	cfg = cmp.Or(cfg, &noConfig)
 	if cfg.attach != nil {
 		cfg = cfg.attach(c, cfg)
 	}
@@ -179,7 +181,8 @@ func (c *Conn) connect(fd int) {
 func (c *Conn) established() {
 	c.unset(handshaking)
 	c.setIf(openOwed, !c.is(opened|closing))
-	if c.restartTimer(); c.queued() > 0 || c.is(finWanted|detaching) {
+	c.restartTimer()
+	if c.queued() > 0 || c.is(finWanted|detaching) {
 		c.flushSoon()
 	}
 	c.schedule()
@@ -201,7 +204,8 @@ func connEvent(w *IO, ev Events) {
 		c.schedule()
 	}
 	if ev&severed != 0 {
-		if c.set(hungUp); !c.checkSocket() {
+		c.set(hungUp)
+		if !c.checkSocket() {
 			c.watch()
 		}
 	}
@@ -238,7 +242,8 @@ func (c *Conn) takeTurn(read *transfer) {
 		if !returned {
 			c.panicked(recover())
 		}
-		if c.unset(inTurn); c.is(missedTurn) {
+		c.unset(inTurn)
+		if c.is(missedTurn) {
 			c.unset(missedTurn)
 			c.schedule()
 		}
@@ -254,7 +259,8 @@ func (c *Conn) takeTurn(read *transfer) {
 	if c.is(opened) && c.claim(drainOwed) && !c.is(closing|detaching|ended) {
 		c.call(c.config().OnDrain)
 	}
-	if c.deliver(data); c.is(sawEOF | shutdownOwed | detaching | broken | ended) {
+	c.deliver(data)
+	if c.is(sawEOF | shutdownOwed | detaching | broken | ended) {
 		c.conclude()
 	}
 	returned = true
@@ -361,7 +367,8 @@ func (c *Conn) setBackground(on bool) {
 	if on == c.is(background) {
 		return
 	}
-	if c.setIf(background, on); on {
+	c.setIf(background, on)
+	if on {
 		c.Loop().release()
 	} else {
 		c.Loop().hold()

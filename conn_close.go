@@ -23,6 +23,9 @@ type closer struct {
 	detached net.Conn
 }
 
+// notMeasured, in closer.left, makes the next look count as progress.
+const notMeasured = -1
+
 // Close ends the connection in good order, and returns at once. No more input is
 // delivered. All that was written is sent, followed by EOF. Input is then discarded until
 // the peer closes too or [Config.Linger] has passed, since closing over unread input would
@@ -52,8 +55,11 @@ func (c *Conn) closeFor(reason error) {
 	default:
 		c.unset(openOwed | timed)
 		c.set(closing | finWanted)
-		c.setIf(hasty, c.is(hasty) || c.config().Linger < 0)
-		c.extras().reason, c.extra.left = reason, -1
+		if c.config().Linger < 0 {
+			c.set(hasty)
+		}
+		c.extras().reason = reason
+		c.extra.left = notMeasured
 		c.flushSoon()
 	}
 }
@@ -102,7 +108,8 @@ func (c *Conn) Detach(fn func(nc net.Conn, unread []byte, err error)) error {
 	}
 	c.unset(timed)
 	c.set(detaching)
-	c.extras().onDetach, c.extra.left = fn, -1
+	c.extras().onDetach = fn
+	c.extra.left = notMeasured
 	c.refuseSends()
 	c.flushSoon()
 	return nil
@@ -147,7 +154,8 @@ func (c *Conn) progressed() bool {
 
 // mayEnd reports whether a closing connection has nothing left to wait for.
 func (c *Conn) mayEnd(undelivered int64) bool {
-	return undelivered == 0 && c.queued() == 0 && c.is(sawEOF|hasty|notSocket) && (c.is(trailerQueued) || !c.is(filtered))
+	trailerOwed := c.is(filtered) && !c.is(trailerQueued)
+	return undelivered == 0 && c.queued() == 0 && !trailerOwed && c.is(sawEOF|hasty|notSocket)
 }
 
 // checkClose ends a Close or Detach that is complete or stuck. The kernel has no event for
@@ -191,13 +199,15 @@ func (c *Conn) fail(err error) {
 		return
 	}
 	x := c.extras()
-	if c.noteLoss(); x.lost || !c.is(closing) { // else the Close has done its job
+	c.noteLoss()
+	if x.lost || !c.is(closing) { // else the Close has done its job
 		x.reason = err
 	}
 	c.unset(blocked)
 	c.set(broken)
 	c.refuseSends()
-	if c.dropOutput(); c.is(closing | detaching) {
+	c.dropOutput()
+	if c.is(closing | detaching) {
 		c.end(x.reason)
 		return
 	}
@@ -206,7 +216,11 @@ func (c *Conn) fail(err error) {
 	c.schedule()
 }
 
-func (c *Conn) noteLoss() { c.extras().lost = c.extra.lost || c.undelivered() > 0 }
+func (c *Conn) noteLoss() {
+	if c.undelivered() > 0 {
+		c.extras().lost = true
+	}
+}
 
 func (c *Conn) dropOutput() {
 	c.out.clear()
@@ -227,9 +241,13 @@ func (c *Conn) drop(reason error) {
 	c.set(finWanted)
 	c.extras().writing.stop()
 	c.extra.writing = nil
-	for before := int64(-1); c.queued() != before && !c.is(ended); c.transmit() {
-		before = c.queued()
+	for !c.is(ended) {
+		before := c.queued()
 		c.unset(blocked)
+		c.transmit()
+		if c.queued() == before {
+			break
+		}
 	}
 	c.endQuietly(reason)
 }
@@ -253,7 +271,10 @@ func (c *Conn) end(reason error) {
 	}
 	c.LocalAddr()
 	c.refuseSends()
-	x.reason, x.lost = reason, x.lost || c.queued()+c.underway() > x.trailer || c.out.size+c.underway() > 0
+	x.reason = reason
+	if c.out.size+c.underway() > 0 || c.queued() > x.trailer {
+		x.lost = true
+	}
 	c.unset(openOwed | timed | blocked)
 	c.set(ended)
 	if x.timer != nil {
@@ -313,7 +334,8 @@ func (c *Conn) handOver() {
 	c.RemoteAddr()
 	f := os.NewFile(uintptr(c.io.disown()), "ev")
 	nc, err := net.FileConn(f)
-	if _ = f.Close(); err == nil && c.is(filtered) {
+	_ = f.Close() // nc has a duplicate
+	if err == nil && c.is(filtered) {
 		nc = c.extra.filter.detach(nc)
 	}
 	c.extra.detached = nc
@@ -329,11 +351,12 @@ func (c *Conn) farewell() {
 		x.reason = fmt.Errorf("%w (%w)", x.reason, ErrUnsent)
 	}
 	if onDetach := x.onDetach; onDetach != nil {
-		x.onDetach, x.lost = nil, false
+		x.onDetach, x.lost = nil, false // if it panics, farewell runs again
 		onDetach(x.detached, bytes.Clone(c.in.bytes()), x.reason)
 	}
 	c.set(gone)
-	c.in, x.detached = c.in.drop(), nil
+	c.in = c.in.drop()
+	x.detached = nil
 	c.streams.remove(c)
 	if c.is(accepted) {
 		defer c.server.forget()

@@ -55,18 +55,19 @@ func (c *Conn) readInto(share []byte) []byte {
 		c.set(muted)
 		return nil
 	}
-	if c.extra != nil && c.extra.reading != nil && !c.is(closing) {
+	if c.readThrottled() && !c.is(closing) {
 		return c.throttleRead(share)
 	}
 	if c.in == nil || c.is(filtered|closing) {
 		return share
 	}
-	room := c.in.room()
-	if room = room[:max(min(len(room), int(c.need)-len(c.in.bytes()), largestBurst), 0)]; len(room) < smallestInPlace {
+	lacking := int(c.need) - len(c.in.bytes())
+	size := min(lacking, len(c.in.room()), largestBurst)
+	if size < smallestInPlace {
 		return share
 	}
 	c.set(inPlace)
-	return room
+	return c.in.room()[:size]
 }
 
 // received takes the result of a read, if any, and returns the input that is not yet in c.in.
@@ -100,12 +101,13 @@ func (c *Conn) received(t *transfer) (fresh []byte) {
 
 // countRead tells the idle timeout, the rate and the size of the next read about this one.
 func (c *Conn) countRead(t *transfer) {
-	if c.touch(); t.n == len(t.buf) {
+	c.touch()
+	if t.n == len(t.buf) {
 		c.share = largestShare
 	} else {
 		c.share = min(max(c.share-1, uint8(bits.Len(uint(t.n))), smallestShare), largestShare)
 	}
-	if c.extra != nil && c.extra.reading != nil {
+	if c.readThrottled() {
 		c.extra.reading.spend(t.n)
 	}
 }
@@ -126,7 +128,8 @@ func (c *Conn) receivedNothing(errno unix.Errno) {
 // deliver passes on the messages in c.in and fresh, and keeps what is left. Only then
 // does a connection own a buffer.
 func (c *Conn) deliver(fresh []byte) {
-	if c.unset(backlog); c.in == nil {
+	c.unset(backlog)
+	if c.in == nil {
 		if rest := c.split(fresh); len(rest) > 0 {
 			c.in = newChunk(c.expected(len(rest))).append(rest)
 		}
@@ -134,11 +137,15 @@ func (c *Conn) deliver(fresh []byte) {
 	}
 	all := c.in.append(fresh).bytes()
 	rest := c.split(all)
-	if c.in = c.in.skip(len(all) - len(rest)); c.in == nil {
+	c.in = c.in.skip(len(all) - len(rest))
+	if c.in == nil {
 		return
 	}
-	// Besides making room, this keeps a few bytes from pinning the buffer of a large message.
-	if size := c.expected(len(rest)); size > len(rest)+len(c.in.room()) || cap(c.in.buf)/(2*trust) > max(size, smallestChunk) {
+	// A few bytes must not pin the buffer of a large message.
+	size := c.expected(len(rest))
+	cramped := size > len(rest)+len(c.in.room())
+	wasteful := cap(c.in.buf)/(2*trust) > max(size, smallestChunk)
+	if cramped || wasteful {
 		c.in.resize(size - len(rest))
 	}
 }
@@ -162,11 +169,13 @@ func (c *Conn) split(data []byte) []byte {
 		cfg, size, msg := c.config(), len(data), data
 		if cfg.Split != nil {
 			var err error
-			if size, msg, err = cfg.Split(data, int(c.seen)); c.is(undeliverable) {
+			size, msg, err = cfg.Split(data, int(c.seen))
+			if c.is(undeliverable) {
 				continue // a session's splitter may pause
 			}
-			if limit := cfg.maxMessage(); err != nil || size < 0 || len(msg) > limit || size > limit+framingAllowance ||
-				size == 0 && len(data) >= limit+framingAllowance {
+			limit := cfg.maxMessage()
+			tooLarge := len(msg) > limit || size > limit+framingAllowance || size == 0 && len(data) >= limit+framingAllowance
+			if err != nil || size < 0 || tooLarge {
 				c.reject(splitError(size, err))
 				break
 			}
@@ -176,7 +185,8 @@ func (c *Conn) split(data []byte) []byte {
 			}
 			c.need, c.seen = 0, 0
 		}
-		if data = data[size:]; cfg.OnMessage != nil {
+		data = data[size:]
+		if cfg.OnMessage != nil {
 			cfg.OnMessage(c, msg[:len(msg):len(msg)])
 		}
 	}
@@ -221,7 +231,8 @@ func (c *Conn) deliverEOF() {
 	case onEOF == nil:
 		c.closeFor(io.EOF)
 	default:
-		if onEOF(c); c.is(finWanted) {
+		onEOF(c)
+		if c.is(finWanted) {
 			c.closeFor(io.EOF)
 		}
 	}

@@ -52,7 +52,8 @@ func (c *Conn) Send(p []byte) error {
 	}
 	own, pooled := borrowCopy(p)
 	return c.Loop().Post(func() {
-		if c.sending.Add(-size); !c.is(broken|ended) && c.fits(len(own)) {
+		c.sending.Add(-size)
+		if !c.is(broken|ended) && c.fits(len(own)) {
 			c.enqueue(own)
 		}
 		pooled.drop()
@@ -150,7 +151,8 @@ func (c *Conn) overflow() {
 
 func (c *Conn) enqueue(p []byte) {
 	if len(p) >= smallestDirect {
-		if c.set(endsLarge); !c.is(trailed) || len(p) > largestChunk/2 {
+		c.set(endsLarge)
+		if !c.is(trailed) || len(p) > largestChunk/2 {
 			p = c.writeDirect(p)
 		}
 	} else if c.is(endsLarge) {
@@ -172,8 +174,8 @@ func (c *Conn) enqueued() {
 // be queued before it, such as its header. It returns the rest.
 func (c *Conn) writeDirect(p []byte) []byte {
 	k := c.out.first()
-	if c.is(connecting|blocked|filtered|notSocket) || k != c.out.last || k != nil && k.file != nil ||
-		c.extra != nil && c.extra.writing != nil {
+	onlyHead := k == nil || k == c.out.last && k.file == nil
+	if !onlyHead || c.is(connecting|blocked|filtered|notSocket) || c.writeThrottled() {
 		return p
 	}
 	head := k.bytes()
@@ -186,7 +188,8 @@ func (c *Conn) writeDirect(p []byte) []byte {
 	if len(head) > 0 {
 		c.out.skip(int64(min(n, len(head))))
 	}
-	if c.setIf(blocked, n < len(head)+len(p)); n > 0 {
+	c.setIf(blocked, n < len(head)+len(p))
+	if n > 0 {
 		c.touch()
 	}
 	return p[max(n-len(head), 0):]
@@ -220,7 +223,7 @@ func (c *Conn) nextOutput() (*chunk, int) {
 		return nil, 0
 	}
 	n := int(min(k.size(), largestBurst))
-	if c.extra != nil && c.extra.writing != nil {
+	if c.writeThrottled() {
 		n = c.extra.writing.allow(n)
 	}
 	return k, n
@@ -239,11 +242,14 @@ func (c *Conn) transmit() {
 		}
 		total += c.sendChunk(k, n)
 	}
-	if c.unset(dirty); c.is(endsLarge) {
+	c.unset(dirty)
+	if c.is(endsLarge) {
 		c.unset(endsLarge | trailed)
 	}
-	if c.checkCongestion(); c.is(written) && c.queued() == 0 && c.underway() == 0 {
-		if c.unset(written); c.config().OnDrain != nil {
+	c.checkCongestion()
+	if c.is(written) && c.queued() == 0 && c.underway() == 0 {
+		c.unset(written)
+		if c.config().OnDrain != nil {
 			c.set(drainOwed)
 			c.schedule()
 		}
@@ -276,7 +282,8 @@ func (c *Conn) sendChunk(k *chunk, size int) (n int) {
 
 func (c *Conn) loadFile(o *outbox) {
 	n, err := o.load()
-	if c.extra.fileBytes -= int64(n); err != nil {
+	c.extra.fileBytes -= int64(n)
+	if err != nil {
 		c.Abort(err)
 	}
 }
@@ -285,7 +292,8 @@ func (c *Conn) loadFile(o *outbox) {
 func (c *Conn) sent(n, size int, errno unix.Errno) {
 	if n > 0 {
 		c.wire().skip(int64(n))
-		if c.touch(); c.extra != nil && c.extra.writing != nil {
+		c.touch()
+		if c.writeThrottled() {
 			c.extra.writing.spend(n)
 		}
 	}

@@ -41,7 +41,8 @@ func (l *Loop) Dial(network, address string, cfg *Config) *Conn {
 	}
 	_ = offload(l, dial, func(s *socket, err error) { // refused only for a Conn that is closed
 		cancel()
-		switch x.cancelDial = nil; {
+		x.cancelDial = nil
+		switch {
 		case err != nil:
 			c.end(err)
 		case c.is(ended):
@@ -74,7 +75,8 @@ func (l *Loop) Adopt(s syscall.Conn, cfg *Config) (*Conn, error) {
 
 func (c *Conn) connectTo(s *socket) {
 	c.set(s.state)
-	c.extras().local, c.extra.remote = s.local, s.remote
+	x := c.extras()
+	x.local, x.remote = s.local, s.remote
 	c.connect(s.fd)
 }
 

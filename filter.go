@@ -36,7 +36,8 @@ func (c *Conn) handshakeDone(leftover []byte, err error) {
 		c.drop(err) // sends the alert
 		return
 	}
-	if c.established(); len(leftover) > 0 {
+	c.established()
+	if len(leftover) > 0 {
 		c.in = c.in.append(c.decode(leftover))
 		c.set(backlog)
 	}
@@ -60,8 +61,10 @@ func (c *Conn) writeWire(p []byte) {
 func (c *Conn) decode(input []byte) []byte {
 	b := c.streams.readBuffers()
 	data, err := c.extra.filter.decode(b.decoded[:0], input)
-	if b.decoded = data; err != nil {
-		if c.set(sawEOF); err != io.EOF {
+	b.decoded = data
+	if err != nil {
+		c.set(sawEOF)
+		if err != io.EOF {
 			c.extra.inputErr = err
 		}
 	}
@@ -79,8 +82,7 @@ func (c *Conn) encodeNext() {
 	switch x, k := c.extra, c.out.first(); {
 	case c.is(handshaking | broken | ended):
 	case k != nil:
-		err := x.filter.encode(k.bytes())
-		if err != nil {
+		if err := x.filter.encode(k.bytes()); err != nil {
 			c.fail(err)
 		} else {
 			c.out.skip(k.size())

@@ -28,7 +28,8 @@ func Frames(data []byte, _ int) (size int, msg []byte, err error) {
 	if length > math.MaxInt32-frameHeader {
 		return 0, nil, ErrTooLarge
 	}
-	if size = frameHeader + int(length); size > len(data) {
+	size = frameHeader + int(length)
+	if size > len(data) {
 		return size, nil, nil
 	}
 	return size, data[frameHeader:size], nil
@@ -56,7 +57,8 @@ func Lines(data []byte, seen int) (size int, msg []byte, err error) {
 	if i < 0 {
 		return 0, nil, nil
 	}
-	if msg = data[:seen+i]; len(msg) > 0 && msg[len(msg)-1] == '\r' {
+	msg = data[:seen+i]
+	if len(msg) > 0 && msg[len(msg)-1] == '\r' {
 		msg = msg[:len(msg)-1]
 	}
 	return seen + i + 1, msg, nil

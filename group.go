@@ -31,7 +31,8 @@ func NewGroup(n int, o Options) (*Group, error) {
 		g.loops = append(g.loops, l)
 		g.running.Go(func() {
 			defer l.Close()
-			if g.failures[i] = l.Run(Forever); g.failures[i] != nil {
+			g.failures[i] = l.Run(Forever)
+			if g.failures[i] != nil {
 				l.log().Error("ev: a worker loop has failed", "error", g.failures[i])
 			}
 		})

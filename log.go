@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -14,12 +15,7 @@ type warning struct {
 	suppressed int
 }
 
-func (l *Loop) log() *slog.Logger {
-	if l.logger != nil {
-		return l.logger
-	}
-	return slog.Default()
-}
+func (l *Loop) log() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
 
 func (c *Conn) debug(msg string, reason error) {
 	if log := c.Loop().log(); log.Enabled(context.Background(), slog.LevelDebug) {
@@ -34,20 +30,16 @@ func (c *Conn) debug(msg string, reason error) {
 func (s *streams) warn(msg string, args ...any) { s.complain(slog.LevelWarn, msg, args...) }
 
 func (s *streams) complain(level slog.Level, msg string, args ...any) {
-	w := s.warnings[msg]
-	if w == nil {
-		w = new(warning)
-		s.warnings[msg] = w
-	}
-	now := s.loop.clock()
+	w, now := s.warnings[msg], s.loop.clock()
 	if now < w.quietUntil {
 		w.suppressed++
+		s.warnings[msg] = w
 		return
 	}
 	if w.suppressed > 0 {
 		args = append(args, "suppressed", w.suppressed)
 	}
-	*w = warning{quietUntil: now + time.Second}
+	s.warnings[msg] = warning{quietUntil: now + time.Second}
 	s.loop.log().Log(context.Background(), level, msg, args...)
 }
 

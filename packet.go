@@ -97,7 +97,8 @@ func (p *PacketConn) ready(_ *IO, ev Events) {
 		in.batch[i].payload = in.slots[i][:]
 	}
 	n, _ := transferDatagrams(p.io.Fd(), Read, in.batch[:]) // an unconnected socket has no error to tell
-	if p.unread = in.batch[:n]; p.deliver() {
+	p.unread = in.batch[:n]
+	if p.deliver() {
 		intakes.Put(in)
 	}
 }
@@ -130,7 +131,8 @@ func (p *PacketConn) WriteTo(msg []byte, to netip.AddrPort) error {
 	case len(msg) > largestDatagram || len(msg) > largestDatagram-ipv4Header && to.Addr().Unmap().Is4():
 		return ErrTooLarge
 	case p.queued+len(msg) > maxUnsent:
-		if p.flush(); p.queued+len(msg) > maxUnsent {
+		p.flush()
+		if p.queued+len(msg) > maxUnsent {
 			return ErrOverflow
 		}
 	}
@@ -163,7 +165,8 @@ func (p *PacketConn) flush() {
 		}
 		done += n
 	}
-	if p.unsent = slices.Delete(p.unsent, 0, done); len(p.unsent) > 0 {
+	p.unsent = slices.Delete(p.unsent, 0, done)
+	if len(p.unsent) > 0 {
 		p.io.Set(Read | Write)
 	} else {
 		p.payloads = p.payloads[:0]

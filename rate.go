@@ -97,6 +97,9 @@ func (t *throttle) stop() {
 	}
 }
 
+func (c *Conn) readThrottled() bool  { return c.extra != nil && c.extra.reading != nil }
+func (c *Conn) writeThrottled() bool { return c.extra != nil && c.extra.writing != nil }
+
 // throttleRead cuts buf to what may be read now.
 func (c *Conn) throttleRead(buf []byte) []byte {
 	t, waiting := c.extra.reading, len(buf)

@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,10 +99,7 @@ func (l *Loop) Serve(ln net.Listener, cfg *Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg == nil {
-		cfg = new(Config)
-	}
-	s := &Server{loop: l, cfg: cfg, addr: ln.Addr(), kind: accepted}
+	s := &Server{loop: l, cfg: cmp.Or(cfg, &noConfig), addr: ln.Addr(), kind: accepted}
 	if addr, ok := s.addr.(*net.TCPAddr); ok {
 		s.wildcard = addr.IP.IsUnspecified()
 		tuneListener(fd)
@@ -163,7 +161,10 @@ func (s *Server) dispatch(fd int, peer netip.AddrPort) {
 	s.conns.Add(1)
 	if s.cfg.Workers == nil {
 		s.open(s.loop, fd, peer)
-	} else if l := s.cfg.Workers.Next(); l.Post(func() { s.open(l, fd, peer) }) != nil {
+		return
+	}
+	l := s.cfg.Workers.Next()
+	if l.Post(func() { s.open(l, fd, peer) }) != nil {
 		s.refuse(fd)
 	}
 }
@@ -175,7 +176,8 @@ func (s *Server) open(l *Loop, fd int, peer netip.AddrPort) {
 		return
 	}
 	c := l.newConn(s.cfg, s.kind)
-	if c.server = s; peer.Addr().Zone() != "" {
+	c.server = s
+	if peer.Addr().Zone() != "" {
 		c.extras().remote = tcpAddr(peer)
 	} else {
 		c.peerIP, c.peerPort = peer.Addr().As16(), peer.Port()
@@ -190,7 +192,9 @@ func (s *Server) refuse(fd int) {
 
 // forget is called on any loop when one of the server's connections has gone.
 func (s *Server) forget() {
-	if left := s.conns.Add(-1); left == int64(s.cfg.MaxConns)-1 || left == 0 && s.draining.Load() {
+	left := s.conns.Add(-1)
+	wasFull := left+1 == int64(s.cfg.MaxConns)
+	if wasFull || left == 0 && s.draining.Load() {
 		_ = s.loop.Post(s.reconsider) // a closed loop has closed the server
 	}
 }
@@ -261,7 +265,8 @@ func (s *Server) stopListening() bool {
 	if s.draining.Swap(true) {
 		return false
 	}
-	if s.retry.Stop(); s.unlink != nil {
+	s.retry.Stop()
+	if s.unlink != nil {
 		s.unlink()
 	}
 	_ = s.listener.Close()

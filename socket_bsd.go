@@ -13,7 +13,8 @@ func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	fd, sa, err := unix.Accept(listener) // it inherits being non-blocking
-	if _, errno = result(fd, err); err == nil {
+	_, errno = result(fd, err)
+	if err == nil {
 		unix.CloseOnExec(fd)
 	}
 	return fd, addrPort(sa), errno

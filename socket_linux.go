@@ -94,7 +94,8 @@ func transferDatagrams(fd int, direction Events, batch []datagram) (n int, errno
 		msgs[i].Msghdr = unix.Msghdr{Name: &addrs[i][0], Namelen: uint32(len(addrs[i])), Iov: &parts[i], Iovlen: 1}
 	}
 	r, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&msgs)), uintptr(len(batch)), unix.MSG_DONTWAIT, 0, 0)
-	if n = max(int(r), 0); direction == Read {
+	n = max(int(r), 0)
+	if direction == Read {
 		for i := range n {
 			batch[i] = datagram{batch[i].payload[:msgs[i].size], addrs[i].get()}
 		}

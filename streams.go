@@ -13,7 +13,7 @@ type streams struct {
 	conns     *Conn    // all of them, linked
 	listeners map[io.Closer]struct{}
 	timeouts  timeouts
-	warnings  map[string]*warning
+	warnings  map[string]warning
 	scratch   []byte // for composing output that is written at once
 
 	ready   []*Conn // waiting for the next round
@@ -45,16 +45,21 @@ const smallestShare, largestShare = 11, 18
 func (l *Loop) streams() *streams {
 	if l.upper == nil {
 		s := &streams{
-			loop: l, timeouts: defaultTimeouts, listeners: map[io.Closer]struct{}{}, warnings: map[string]*warning{},
-			reads: make([]transfer, 0, maxBatch), // turns point into it, so it must not move
+			loop:      l,
+			timeouts:  defaultTimeouts,
+			listeners: map[io.Closer]struct{}{},
+			warnings:  map[string]warning{},
+			reads:     make([]transfer, 0, maxBatch), // turns point into it, so it must not move
 		}
-		s.task, l.upper = l.newTask(s.serve), s
+		s.task = l.newTask(s.serve)
+		l.upper = s
 	}
 	return l.upper.(*streams)
 }
 
 func (s *streams) add(c *Conn) {
-	if c.next = s.conns; c.next != nil {
+	c.next = s.conns
+	if c.next != nil {
 		c.next.previous = c
 	}
 	s.conns = c
@@ -91,12 +96,14 @@ func (s *streams) serve() {
 		s.round, s.ready = s.ready, s.round
 	}
 	s.task.feedFirst()
-	for unflushed := 0; ; s.readBatch() {
-		for ; s.cursor < len(s.turns); unflushed++ {
+	unflushed := 0
+	for {
+		for s.cursor < len(s.turns) {
 			t := s.turns[s.cursor]
 			s.turns[s.cursor] = turn{}
 			s.cursor++
 			t.conn.takeTurn(t.read)
+			unflushed++
 		}
 		if s.loop.preempted() && !s.loop.closing {
 			return
@@ -108,9 +115,11 @@ func (s *streams) serve() {
 			s.flush()
 			unflushed = 0
 		}
+		s.readBatch()
 	}
 	s.round, s.next = s.round[:0], 0
-	if s.task.Stop(); len(s.ready) > 0 {
+	s.task.Stop()
+	if len(s.ready) > 0 {
 		s.task.FeedLater(0)
 	}
 }
@@ -118,9 +127,11 @@ func (s *streams) serve() {
 // readBatch takes the next connections of the round, and reads for those that should.
 func (s *streams) readBatch() {
 	s.turns, s.cursor, s.reads = s.turns[:0], 0, s.reads[:0]
-	free, alone := s.readBuffers().wire, false
+	free := s.readBuffers().wire
+	alone := false // what is not a socket cannot be read in a batch
 	for ; s.next < len(s.round) && len(s.turns) < maxBatch && !alone; s.next++ {
-		c, t := s.round[s.next], turn{}
+		c := s.round[s.next]
+		t := turn{conn: c}
 		if c.is(readable) {
 			share := 1 << c.share
 			if share > len(free) || c.is(notSocket) && len(s.reads) > 0 {
@@ -131,11 +142,13 @@ func (s *streams) readBatch() {
 			}
 			if buf := c.readInto(free[:share:share]); len(buf) > 0 {
 				s.reads = append(s.reads, transfer{fd: c.io.fd, buf: buf})
-				t.read, free, alone = &s.reads[len(s.reads)-1], free[share:], c.is(notSocket)
+				t.read = &s.reads[len(s.reads)-1]
+				free = free[share:]
+				alone = c.is(notSocket)
 			}
 		}
 		c.unset(scheduled | readable)
-		t.conn, s.round[s.next] = c, nil
+		s.round[s.next] = nil
 		s.turns = append(s.turns, t)
 	}
 	if alone {

@@ -37,7 +37,7 @@ const maxIdlePerOrigin = 256
 // MaxMessage as the limit on a body that is not streamed, and IdleTimeout, where 0 means
 // 60 s, as the longest silence of a server.
 func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
-	cfg = cmp.Or(cfg, new(Config))
+	cfg = cmp.Or(cfg, &noConfig)
 	hc := &HTTPClient{loop: l, idle: map[origin][]*httpClientSession{}}
 	hc.plain = Config{
 		Dialer: cfg.Dialer, MaxMessage: cfg.MaxMessage, IdleTimeout: cmp.Or(cfg.IdleTimeout, httpIdleTimeout),
@@ -60,16 +60,14 @@ func (hc *HTTPClient) Do(ctx context.Context, f *Fetch, done func(*Response, err
 		return net.ErrClosed
 	}
 	x, err := newExchange(f, done)
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	f.exchange = x
 	x.stop = hc.loop.whenDone(ctx, x.cancel)
 	if s := hc.takeIdle(x.origin); s != nil {
-		if x.repeatable = x.upload == nil && idempotent(x.method); x.repeatable {
+		x.repeatable = x.upload == nil && idempotent(x.method)
+		if x.repeatable {
 			x.body = slices.Clone(x.body)
 		}
 		s.begin(x)
@@ -99,8 +97,10 @@ func (hc *HTTPClient) dial(o origin) *httpClientSession {
 		s.cfg = hc.secure
 	}
 	s.parser = httpParser{responses: true, limit: int64(s.cfg.maxMessage())}
-	s.cfg.Split, s.cfg.OnMessage, s.cfg.OnDrain, s.cfg.OnEOF, s.cfg.OnClose = s.split, s.message, s.drained, s.eof, s.closed
-	s.cfg.MaxMessage, s.cfg.session = largestMessage, s
+	s.cfg.MaxMessage = largestMessage // the parser has the limits
+	s.cfg.Split, s.cfg.OnMessage = s.split, s.message
+	s.cfg.OnDrain, s.cfg.OnEOF, s.cfg.OnClose = s.drained, s.eof, s.closed
+	s.cfg.session = s
 	s.conn = hc.loop.Dial("tcp", o.address, &s.cfg)
 	return s
 }
@@ -122,7 +122,7 @@ var errUnasked = errors.New("ev: HTTP: a response without a request")
 func (s *httpClientSession) begin(x *exchange) {
 	s.exchange, x.conn, x.writer.conn = x, s.conn, s.conn
 	_, _ = s.conn.Write(x.head) // a failure reaches closed
-	_ = x.writer.write(x.body)
+	_, _ = s.conn.Write(x.body)
 	if x.paused {
 		s.conn.Pause()
 	}
@@ -135,14 +135,16 @@ func (s *httpClientSession) split(data []byte, seen int) (size int, piece []byte
 		return 0, nil, nil
 	}
 	x.repeatable = false
-	s.parser.bodiless, s.parser.streaming = x.method == "HEAD", x.onBody != nil
+	s.parser.bodiless = x.method == "HEAD"
+	s.parser.streaming = x.onBody != nil
 	size, piece, err = s.parser.split(data, seen)
 	s.surplus = size < len(data)
 	return size, piece, err
 }
 
 func (s *httpClientSession) message(c *Conn, piece []byte) {
-	p, x, wasHead := &s.parser, s.exchange, s.parser.stage == atHead
+	p, x := &s.parser, s.exchange
+	wasHead := p.stage == atHead
 	if err := p.take(piece); err != nil {
 		c.reject(err)
 		return
@@ -165,10 +167,11 @@ func (s *httpClientSession) succeed() {
 	x, c, idle := s.exchange, s.conn, s.client.idle
 	s.exchange = nil
 	c.Resume()
+	reusable := !s.surplus && !x.last && s.parser.persistent() && s.parser.status != 101
 	switch {
 	case x.upload != nil || c.Buffered() > 0: // answered early
 		c.Abort(nil)
-	case s.surplus || x.last || !s.parser.persistent() || s.parser.status == 101 || len(idle[s.origin]) >= maxIdlePerOrigin:
+	case !reusable || len(idle[s.origin]) >= maxIdlePerOrigin:
 		c.drop(nil)
 	default: // before the callback, which may well make the next request
 		idle[s.origin] = append(idle[s.origin], s)
@@ -212,14 +215,14 @@ func (s *httpClientSession) closed(c *Conn, reason error) {
 	hc, x := s.client, s.exchange
 	s.exchange = nil
 	s.parser.reset()
-	if s.leavePool(); len(hc.idle[s.origin]) == 0 {
+	s.leavePool()
+	if len(hc.idle[s.origin]) == 0 {
 		delete(hc.idle, s.origin)
 	}
 	switch {
 	case x == nil:
 	case x.repeatable && c.is(sawEOF|broken) && !hc.loop.closing:
 		x.repeatable = false
-		x.writer.left = x.length
 		hc.dial(x.origin).begin(x)
 	default:
 		x.finish(nil, closedBy(reason))

@@ -47,9 +47,8 @@ type exchange struct {
 	origin     origin
 	method     string
 	head, body []byte
-	length     int64 // that the head announces, or -1
-	writer     bodyWriter
-	upload     io.Reader // nil once it has all been read
+	writer     bodyWriter // frames the upload
+	upload     io.Reader  // nil once it has all been read
 	onBody     func(*Response)
 	done       func(*Response, error)
 	stop       func() // stops watching the context
@@ -61,19 +60,18 @@ type exchange struct {
 	reading    bool // from upload
 }
 
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
 func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	u, err := url.Parse(f.URL)
 	if err != nil {
 		return nil, err
 	}
 	x := &exchange{method: cmp.Or(f.Method, "GET"), upload: f.Upload, onBody: f.OnBody, done: done}
-	port := "80"
-	if x.origin.secure = u.Scheme == "https"; x.origin.secure {
-		port = "443"
-	}
-	x.origin.address = net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port))
+	port, known := defaultPorts[u.Scheme]
+	x.origin = origin{address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)), secure: u.Scheme == "https"}
 	switch {
-	case u.Scheme != "http" && !x.origin.secure || !plainHost(u):
+	case !known || !plainHost(u):
 		return nil, fmt.Errorf("ev: %q is not an http or https URL with an ASCII host: %w", u.Redacted(), os.ErrInvalid)
 	case tokenLength([]byte(x.method)) < len(x.method) || x.method == "CONNECT":
 		return nil, fmt.Errorf("ev: HTTP method %q: %w", x.method, os.ErrInvalid)
@@ -92,13 +90,16 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 		b = base64.StdEncoding.AppendEncode(append(b, "Authorization: Basic "...), []byte(u.User.Username()+":"+password))
 		b = append(b, "\r\n"...)
 	}
-	switch x.length = -1; {
+	switch {
 	case f.Upload != nil:
-		x.length, x.writer.chunked = given.length, given.length < 0
+		x.writer = bodyWriter{left: given.length, chunked: given.length < 0}
 	case len(f.Body) > 0 || x.method == "POST" || x.method == "PUT" || x.method == "PATCH":
-		x.length, x.body = int64(len(f.Body)), f.Body
+		x.writer.left = int64(len(f.Body))
+		x.body = f.Body
+	default:
+		x.writer.left = -1
 	}
-	x.writer.left, x.last = x.length, given.close
+	x.last = given.close
 	x.head = x.writer.appendFraming(b)
 	return x, nil
 }
@@ -124,7 +125,8 @@ func (x *exchange) pump() {
 	upload, k := x.upload, newChunk(largestChunk)
 	read := func() (int, error) { return io.ReadAtLeast(upload, k.room(), 1) }
 	_ = Go(x.conn.Loop(), read, func(n int, err error) { // a closing loop closes the connection
-		switch x.reading = false; {
+		x.reading = false
+		switch {
 		case x.conn == nil: // the buffer may still be in use
 			return
 		case err == nil:

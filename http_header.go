@@ -49,7 +49,8 @@ func cutField(lines []byte) (name, value, rest []byte, ok bool) {
 // cutLine checks that p begins with text and a line end. A bare LF is one, as people type it.
 func cutLine(p []byte) (line, rest []byte, ok bool) {
 	n := textLength(p)
-	if rest = p[n:]; len(rest) > 0 && rest[0] == '\r' {
+	rest = p[n:]
+	if len(rest) > 0 && rest[0] == '\r' {
 		rest = rest[1:]
 	}
 	if len(rest) == 0 || rest[0] != '\n' {
@@ -70,7 +71,8 @@ func textLength(p []byte) int {
 			i += 8
 			continue
 		}
-		if i += bits.TrailingZeros64(control) / 8; p[i] != '\t' {
+		i += bits.TrailingZeros64(control) / 8
+		if p[i] != '\t' {
 			return i
 		}
 		i++
@@ -154,9 +156,11 @@ func appendFields(b []byte, pairs []string) (_ []byte, given userFields, err err
 		if len(name) == 0 || tokenLength(name) < len(name) || textLength(value) < len(value) {
 			return b, given, fmt.Errorf("ev: HTTP field %q: %w", string(name), os.ErrInvalid)
 		}
-		switch b = append(b, "\r\n"...); {
+		b = append(b, "\r\n"...)
+		switch {
 		case equalFold(name, "content-length"):
-			given.length, b = parseLength(trimBlank(value)), b[:start]
+			given.length = parseLength(trimBlank(value))
+			b = b[:start]
 		case equalFold(name, "transfer-encoding"):
 			b = b[:start]
 		case equalFold(name, "connection"):

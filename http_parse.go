@@ -82,25 +82,30 @@ func (h *httpHead) persistent() bool { return !h.close && (!h.old || h.keepAlive
 func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err error) {
 	switch p.stage {
 	case atHead, atTrailer:
-		if size = blockLength(data[:min(len(data), maxHTTPHeader)], seen); size == 0 && len(data) >= maxHTTPHeader {
-			if err = errHeaderTooLarge; p.stage == atHead && bytes.IndexByte(data[:maxHTTPHeader], '\n') < 0 {
-				err = httpError{414, "start line too long"}
+		allowed := data[:min(len(data), maxHTTPHeader)]
+		size = blockLength(allowed, seen)
+		if size == 0 && len(allowed) == maxHTTPHeader {
+			if p.stage == atHead && !bytes.Contains(allowed, []byte("\n")) {
+				return 0, nil, httpError{414, "start line too long"}
 			}
+			return 0, nil, errHeaderTooLarge
 		}
 	case atChunkSize:
-		if size, _, _ = Lines(data[:min(len(data), maxChunkLine)], seen); size == 0 && len(data) >= maxChunkLine {
-			err = malformed("chunk size")
+		size, _, _ = Lines(data[:min(len(data), maxChunkLine)], seen)
+		if size == 0 && len(data) >= maxChunkLine {
+			return 0, nil, malformed("chunk size")
 		}
 	case atChunkEnd:
 		size = len("\r\n")
 	case untilClose:
 		size = len(data)
 	default:
-		if size = int(min(p.left, int64(len(data)))); p.stage == inBody && !p.streaming {
+		size = int(min(p.left, int64(len(data))))
+		if p.stage == inBody && !p.streaming {
 			size = int(p.left) // the Conn gathers it, which saves a copy
 		}
 	}
-	return size, data[:min(size, len(data))], err
+	return size, data[:min(size, len(data))], nil
 }
 
 // blockLength returns the length of the lines up to and with the first empty one, or 0.
@@ -131,36 +136,42 @@ func (p *httpParser) take(piece []byte) error {
 	case atChunkSize:
 		return p.takeChunkSize(piece)
 	case atChunkEnd:
-		if p.stage = atChunkSize; string(piece) != "\r\n" {
+		p.stage = atChunkSize
+		if string(piece) != "\r\n" {
 			return malformed("chunk")
 		}
-	case atTrailer: // checked and dropped; a bare LF here is not for us to guess at
+		return nil
+	case atTrailer:
 		p.stage = complete
-		for len(piece) > 2 {
-			_, _, rest, ok := cutField(piece)
-			if !ok || piece[len(piece)-len(rest)-2] != '\r' {
-				return malformed("trailer")
-			}
-			piece = rest
-		}
-		if string(piece) != "\r\n" {
-			return malformed("trailer")
-		}
+		return checkTrailer(piece)
 	default:
 		return p.takeData(piece)
+	}
+}
+
+// checkTrailer checks the fields that are then dropped. A bare LF here is not for us to guess at.
+func checkTrailer(lines []byte) error {
+	for string(lines) != "\r\n" {
+		_, _, rest, ok := cutField(lines)
+		if !ok || !bytes.HasSuffix(lines[:len(lines)-len(rest)], []byte("\r\n")) {
+			return malformed("trailer")
+		}
+		lines = rest
 	}
 	return nil
 }
 
 func (p *httpParser) takeData(piece []byte) error {
-	if p.body = piece; !p.streaming && p.stage != inBody {
+	p.body = piece
+	if !p.streaming && p.stage != inBody {
 		if int64(len(p.gathered.bytes())+len(piece)) > p.limit {
 			return errBodyTooLarge
 		}
 		p.gathered = p.gathered.append(piece)
 		p.body = slices.Clip(p.gathered.bytes())
 	}
-	switch p.left -= int64(len(piece)); {
+	p.left -= int64(len(piece))
+	switch {
 	case p.left > 0:
 	case p.stage == inBody:
 		p.stage = complete
@@ -275,11 +286,13 @@ func (h *httpHead) parseVersion(v []byte) error {
 func unfold(fields []byte) {
 	for at := 0; ; {
 		i := bytes.IndexByte(fields[at:], '\n')
-		if at += i + 1; i < 0 || at == len(fields) {
+		at += i + 1 // the start of the next line
+		if i < 0 || at == len(fields) {
 			return
 		}
 		if fields[at] == ' ' || fields[at] == '\t' {
-			if fields[at-1] = ' '; i > 0 && fields[at-2] == '\r' {
+			fields[at-1] = ' '
+			if i > 0 && fields[at-2] == '\r' {
 				fields[at-2] = ' '
 			}
 		}
@@ -314,7 +327,8 @@ func (h *httpHead) parseFields(fields []byte) error {
 func (h *httpHead) noteField(name, value []byte) error {
 	switch isRequest := h.status == 0; {
 	case equalFold(name, "host") && isRequest:
-		if h.hosts++; hostBytes.span(value) < len(value) {
+		h.hosts++
+		if hostBytes.span(value) < len(value) {
 			return malformed("Host")
 		}
 	case equalFold(name, "connection"):
@@ -324,7 +338,8 @@ func (h *httpHead) noteField(name, value []byte) error {
 		if h.length >= 0 { // even if it agrees: a proxy before us may have read it otherwise
 			return httpError{400, "ambiguous length"}
 		}
-		if h.length = parseLength(value); h.length < 0 {
+		h.length = parseLength(value)
+		if h.length < 0 {
 			return malformed("Content-Length")
 		}
 	case equalFold(name, "transfer-encoding"):
@@ -335,7 +350,8 @@ func (h *httpHead) noteField(name, value []byte) error {
 			return malformed("Trailer")
 		}
 	case equalFold(name, "expect") && isRequest && !h.old:
-		if h.expects = true; !equalFold(value, "100-continue") {
+		h.expects = true
+		if !equalFold(value, "100-continue") {
 			return httpError{417, "unsupported expectation"}
 		}
 	}
@@ -378,7 +394,8 @@ func wellEscaped(path []byte) bool {
 		if i < 0 {
 			return true
 		}
-		if path = path[i+1:]; len(path) < 2 || !hexBytes[path[0]] || !hexBytes[path[1]] {
+		path = path[i+1:]
+		if len(path) < 2 || !hexBytes[path[0]] || !hexBytes[path[1]] {
 			return false
 		}
 	}

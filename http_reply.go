@@ -46,7 +46,8 @@ func (w Reply) Start(status int, length int64, header ...string) error {
 	case statusHasNoBody(status):
 		body.left, body.discard = -1, true
 	case request.method == "CONNECT" && status < 300, length < 0 && request.old:
-		body.left, s.last = -1, true // the close ends the body
+		body.left = -1
+		s.last = true // the close ends the body
 	default:
 		body.chunked = length < 0
 	}
@@ -81,7 +82,8 @@ func (w Reply) begin(status int, header []string, validStatus bool) (b []byte, g
 	if !given.date {
 		b = appendDate(b, s.conn.Loop().Now())
 	}
-	s.reply.started, s.last = true, s.last || given.close
+	s.reply.started = true
+	s.last = s.last || given.close
 	return b, given, nil
 }
 
@@ -126,8 +128,10 @@ func (w Reply) End() error {
 	if body == nil {
 		return net.ErrClosed
 	}
-	s, err := w.s, body.end()
-	if s.retire(); s.last {
+	s := w.s
+	err := body.end()
+	s.retire()
+	if s.last {
 		s.conn.closeFor(s.reason)
 	} else {
 		s.conn.Resume()

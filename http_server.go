@@ -34,7 +34,8 @@ func HTTPServer(handler func(w Reply, r *Request)) *Config {
 		s.parser.limit = int64(cfg.maxMessage())
 		s.cfg.Split, s.cfg.OnMessage, s.cfg.OnDrain = s.split, s.message, s.drained
 		s.cfg.OnEOF, s.cfg.OnShutdown, s.cfg.OnClose = s.eof, s.shutdown, s.closed
-		s.cfg.MaxMessage, s.cfg.session = largestMessage, s // the parser has the limits
+		s.cfg.MaxMessage = largestMessage // the parser has the limits
+		s.cfg.session = s
 		return &s.cfg
 	}}
 }
@@ -98,11 +99,13 @@ func (s *httpSession) message(c *Conn, piece []byte) {
 		s.timeHead()
 		return
 	}
-	switch s.stopTimingHead(); {
+	s.stopTimingHead()
+	switch {
 	case err != nil:
 		c.reject(err)
 	case p.stage == complete:
-		s.reply.owed, s.last = true, s.last || !p.persistent() || p.method == "CONNECT" // what follows is for a tunnel
+		s.reply.owed = true
+		s.last = s.last || !p.persistent() || p.method == "CONNECT" // what follows is for a tunnel
 		s.request = Request{Method: p.method, Target: p.target, Header: p.header, Body: p.body}
 		s.handler(Reply{s, s.number}, &s.request)
 		s.request = Request{}
@@ -115,14 +118,16 @@ func (s *httpSession) message(c *Conn, piece []byte) {
 func (s *httpSession) reject(err error) {
 	s.stopTimingHead()
 	if bad, ok := errors.AsType[httpError](err); ok {
-		s.reply.owed, s.last, s.reason = true, true, err
+		s.reply.owed = true
+		s.last, s.reason = true, err
 		_ = Reply{s, s.number}.Send(bad.status, []byte(bad.what+"\n"), "Content-Type", "text/plain")
 	}
 	s.closeAfterReply(err)
 }
 
 func (s *httpSession) closeAfterReply(reason error) {
-	if s.last, s.reason = true, reason; !s.reply.owed {
+	s.last, s.reason = true, reason
+	if !s.reply.owed {
 		s.conn.closeFor(reason)
 	}
 }
@@ -141,7 +146,10 @@ func (s *httpSession) drained(c *Conn) {
 func (s *httpSession) eof(c *Conn) {
 	if s.parser.stage != atHead {
 		c.reject(io.ErrUnexpectedEOF)
-	} else if s.closeAfterReply(io.EOF); s.reply.onEOF != nil {
+		return
+	}
+	s.closeAfterReply(io.EOF)
+	if s.reply.onEOF != nil {
 		s.reply.onEOF()
 	}
 }

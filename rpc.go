@@ -88,7 +88,8 @@ type rpcMessage struct {
 var rpcMessages = sync.Pool{New: func() any { return new(rpcMessage) }} // for their buffers
 
 func (s *rpcSession) message(_ *Conn, line []byte) {
-	switch line = bytes.Trim(line, " \t\r"); {
+	line = bytes.Trim(line, " \t\r")
+	switch {
 	case len(line) == 0:
 	case line[0] == '[':
 		s.receiveBatch(line)
@@ -115,7 +116,8 @@ func (s *rpcSession) receive(text []byte, batch *rpcBatch) {
 
 // closeWhenAnswered does nothing for a nil reason.
 func (s *rpcSession) closeWhenAnswered(reason error) {
-	if s.leaving = reason; reason != nil && s.owed == 0 && len(s.waiting) == 0 {
+	s.leaving = reason
+	if reason != nil && s.owed == 0 && len(s.waiting) == 0 {
 		s.conn.closeFor(reason)
 	}
 }

@@ -2,6 +2,7 @@ package ev
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -23,10 +24,7 @@ type rpcCallback func(result json.RawMessage, err error)
 // the peer, the context's, or one that matches [net.ErrClosed] and the reason of the close.
 func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done func(R, error)) error {
 	request, err := encodeRequest(method, params)
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
 	var stop func()
@@ -44,10 +42,7 @@ func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done
 // Await must not be called on a loop: it is [Invoke] for any other goroutine, and waits.
 func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, error) {
 	request, err := encodeRequest(method, params)
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return decodeResult[R](nil, err)
 	}
 	var call struct { // the loop's, until finished

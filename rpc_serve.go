@@ -79,7 +79,8 @@ func (s *rpcSession) receiveBatch(text []byte) {
 	}
 	var requests []json.RawMessage
 	list := json.NewDecoder(bytes.NewReader(text))
-	for _, _ = list.Token(); list.More() && len(requests) <= maxCallsInFlight; {
+	_, _ = list.Token() // the opening bracket
+	for list.More() && len(requests) <= maxCallsInFlight {
 		requests = append(requests, nil)
 		_ = list.Decode(&requests[len(requests)-1]) // the text is valid
 	}
@@ -109,8 +110,10 @@ type rpcCall struct {
 
 func (s *rpcSession) newCall(id []byte, batch *rpcBatch) *rpcCall {
 	call := &rpcCall{session: s, batch: batch}
-	if call.id = append(call.short[:0], id...); len(id) > 0 {
-		if s.owed++; batch != nil {
+	call.id = append(call.short[:0], id...)
+	if len(id) > 0 {
+		s.owed++
+		if batch != nil {
 			batch.owed++
 		}
 	}
@@ -129,7 +132,8 @@ func (call *rpcCall) answer(result any, err error) {
 	if call.done {
 		panic("ev: an RPC was answered twice")
 	}
-	if call.done = true; len(call.id) == 0 {
+	call.done = true
+	if len(call.id) == 0 {
 		return
 	}
 	member, value := encodeOutcome(result, err)
@@ -146,8 +150,10 @@ func (call *rpcCall) answer(result any, err error) {
 	s.answered(batch)
 }
 
+// encodeOutcome returns the member of a response that tells how the call went.
 func encodeOutcome(result any, failure error) (member string, value []byte) {
-	if member = `"result":`; failure != nil {
+	member = `"result":`
+	if failure != nil {
 		e, ok := errors.AsType[*RPCError](failure)
 		if !ok {
 			e = &RPCError{Code: -32000, Message: failure.Error()}
@@ -162,8 +168,10 @@ func encodeOutcome(result any, failure error) (member string, value []byte) {
 }
 
 func (s *rpcSession) answered(batch *rpcBatch) {
-	if s.owed--; batch != nil {
-		if batch.owed--; batch.owed == 0 && len(batch.responses) > 0 {
+	s.owed--
+	if batch != nil {
+		batch.owed--
+		if batch.owed == 0 && len(batch.responses) > 0 {
 			batch.responses[0] = '['
 			_, _ = s.conn.Write(append(batch.responses, "]\n"...)) // a failure closes the connection
 		}

@@ -10,7 +10,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"syscall"
-	"time"
 )
 
 func init() { newFilter = newTLSFilter }
@@ -44,7 +43,7 @@ const (
 
 func newTLSFilter(c *Conn, dialedHost string) filter {
 	f := &tlsFilter{conn: c, handshake: &tlsHandshake{resume: make(chan struct{}, 1)}}
-	f.transport = tlsTransport{local: c.LocalAddr(), remote: c.RemoteAddr()}
+	f.transport = tlsTransport{Conn: unconnected, local: c.LocalAddr(), remote: c.RemoteAddr()}
 	cfg := c.config().TLS
 	if c.is(accepted) || !c.is(dialed) && cfg.ServerName == "" && !cfg.InsecureSkipVerify {
 		f.tls = tls.Server(&f.transport, cfg) // a silent client costs no goroutine
@@ -69,9 +68,11 @@ func (c *Conn) TLS() *tls.ConnectionState {
 
 // advance hands the input so far, and the transport, to the handshake's goroutine.
 func (f *tlsFilter) advance() {
-	h := f.handshake
-	f.transport.input, f.transport.eof, h.input, h.running = h.input, h.eof, nil, true
-	if f.conn.withhold(true); h.started {
+	h, t := f.handshake, &f.transport
+	t.input, t.eof = h.input, h.eof
+	h.input, h.running = nil, true
+	f.conn.withhold(true)
+	if h.started {
 		h.resume <- struct{}{}
 	} else {
 		h.started = true
@@ -86,13 +87,14 @@ func (f *tlsFilter) shakeHands(resume <-chan struct{}) {
 	handBack := func(then func()) bool {
 		flight := output
 		output = nil
-		return nil == c.Loop().Post(func() {
+		err := c.Loop().Post(func() {
 			if !c.is(ended) {
 				f.handshake.running = false
 				c.writeWire(flight)
 				then()
 			}
 		})
+		return err == nil
 	}
 	t.write = func(p []byte) { output = append(output, p...) }
 	t.await = func() (resumed bool) {
@@ -101,7 +103,7 @@ func (f *tlsFilter) shakeHands(resume <-chan struct{}) {
 		}
 		return resumed
 	}
-	var err error
+	err := net.ErrClosed // stands if a callback ends the goroutine
 	defer func() {
 		if value := recover(); value != nil { // in one of the tls.Config's callbacks
 			stack := debug.Stack()
@@ -110,7 +112,6 @@ func (f *tlsFilter) shakeHands(resume <-chan struct{}) {
 			handBack(func() { f.finish(err) })
 		}
 	}()
-	err = net.ErrClosed // stands if a callback ends the goroutine
 	err = f.tls.Handshake()
 }
 
@@ -123,16 +124,18 @@ func (f *tlsFilter) needInput() {
 }
 
 func (f *tlsFilter) finish(err error) {
+	if err == io.EOF {
+		err = io.ErrUnexpectedEOF
+	}
 	if err != nil {
-		if err == io.EOF {
-			err = io.ErrUnexpectedEOF
-		}
 		f.conn.handshakeDone(nil, fmt.Errorf("ev: TLS handshake: %w", err))
 		return
 	}
-	leftover := slices.Concat(f.transport.input, f.handshake.input)
-	f.handshake, f.transport.input, f.transport.await, f.transport.write = nil, nil, nil, f.conn.writeWire
-	f.transport.local, f.transport.remote = nil, nil // no one can ask before Detach
+	t := &f.transport
+	leftover := slices.Concat(t.input, f.handshake.input)
+	f.handshake, t.input, t.await = nil, nil, nil
+	t.write = f.conn.writeWire
+	t.local, t.remote = nil, nil // no one can ask before Detach
 	f.conn.handshakeDone(leftover, nil)
 }
 
@@ -144,7 +147,8 @@ func (f *tlsFilter) abandon() {
 
 func (f *tlsFilter) decode(dst, input []byte) ([]byte, error) {
 	if h := f.handshake; h != nil {
-		if h.input, h.eof = append(h.input, input...), len(input) == 0; !h.running {
+		h.input, h.eof = append(h.input, input...), len(input) == 0
+		if !h.running {
 			f.advance()
 		}
 		return dst, nil
@@ -153,10 +157,12 @@ func (f *tlsFilter) decode(dst, input []byte) ([]byte, error) {
 	// crypto/tls, where the poll could not see it.
 	t := &f.transport
 	defer func() { t.input = nil }()
-	for t.input, t.eof = input, len(input) == 0; len(t.input) > 0 || t.eof; {
+	t.input, t.eof = input, len(input) == 0
+	for len(t.input) > 0 || t.eof {
 		dst = slices.Grow(dst, tlsLargestData)
 		n, err := f.tls.Read(dst[len(dst):cap(dst)])
-		if dst = dst[:len(dst)+n]; err != nil && err != syscall.EAGAIN {
+		dst = dst[:len(dst)+n]
+		if err != nil && err != syscall.EAGAIN {
 			return dst, err
 		}
 	}
@@ -171,13 +177,14 @@ func (f *tlsFilter) encode(output []byte) error {
 func (f *tlsFilter) encodeEOF() { _ = f.tls.CloseWrite() } // fails only after a fatal alert
 
 func (f *tlsFilter) detach(nc net.Conn) net.Conn {
-	f.transport.Conn, f.transport.local, f.transport.remote = nc, nc.LocalAddr(), nc.RemoteAddr()
+	f.transport = tlsTransport{Conn: nc, detached: true, local: nc.LocalAddr(), remote: nc.RemoteAddr()}
 	return f.tls
 }
 
 // A tlsTransport is the net.Conn under crypto/tls.
 type tlsTransport struct {
-	net.Conn      // takes over after Detach
+	net.Conn      // unconnected, until Detach gives it one that takes over
+	detached      bool
 	local, remote net.Addr
 	write         func([]byte)
 	await         func() bool // during the handshake: waits for input
@@ -189,9 +196,13 @@ type tlsTransport struct {
 	bodyLeft   int
 }
 
+// All the methods of unconnected fail. A tls.Config's callbacks can reach the transport, but
+// closing and deadlines are the loop's business.
+var unconnected net.Conn = new(net.TCPConn)
+
 // Read never passes the end of a record.
 func (t *tlsTransport) Read(p []byte) (int, error) {
-	if t.Conn != nil {
+	if t.detached {
 		return t.Conn.Read(p)
 	}
 	for len(t.input) == 0 {
@@ -206,12 +217,15 @@ func (t *tlsTransport) Read(p []byte) (int, error) {
 	}
 	next := t.input[:min(len(t.input), len(p))]
 	n := copy(t.header[t.headerSeen:], next)
-	if t.headerSeen += n; t.headerSeen == tlsRecordHeader {
+	t.headerSeen += n
+	if t.headerSeen == tlsRecordHeader {
 		if n > 0 {
 			t.bodyLeft = int(binary.BigEndian.Uint16(t.header[3:]))
 		}
 		body := min(t.bodyLeft, len(next)-n)
-		if n, t.bodyLeft = n+body, t.bodyLeft-body; t.bodyLeft == 0 {
+		n += body
+		t.bodyLeft -= body
+		if t.bodyLeft == 0 {
 			t.headerSeen = 0
 		}
 	}
@@ -221,7 +235,7 @@ func (t *tlsTransport) Read(p []byte) (int, error) {
 
 // Write takes everything: to crypto/tls any error is final.
 func (t *tlsTransport) Write(p []byte) (int, error) {
-	if t.Conn != nil {
+	if t.detached {
 		return t.Conn.Write(p)
 	}
 	t.write(p)
@@ -230,12 +244,3 @@ func (t *tlsTransport) Write(p []byte) (int, error) {
 
 func (t *tlsTransport) LocalAddr() net.Addr  { return t.local }
 func (t *tlsTransport) RemoteAddr() net.Addr { return t.remote }
-
-// A tls.Config's callbacks can reach the transport. The loop keeps its own deadlines.
-func (t *tlsTransport) Close() error                        { return t.socket().Close() }
-func (t *tlsTransport) SetDeadline(at time.Time) error      { return t.socket().SetDeadline(at) }
-func (t *tlsTransport) SetReadDeadline(at time.Time) error  { return t.socket().SetReadDeadline(at) }
-func (t *tlsTransport) SetWriteDeadline(at time.Time) error { return t.socket().SetWriteDeadline(at) }
-
-// socket returns the detached connection, or else one whose methods all fail.
-func (t *tlsTransport) socket() net.Conn { return cmp.Or[net.Conn](t.Conn, new(net.TCPConn)) }

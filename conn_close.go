@@ -1,7 +1,6 @@
 package ev
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"io"
@@ -293,42 +292,6 @@ func (c *Conn) end(reason error) {
 	c.schedule()
 }
 
-// conclude is the part of a turn that deals with endings.
-func (c *Conn) conclude() {
-	switch {
-	case c.is(ended):
-	case c.is(broken):
-		if !c.is(backlog) && (c.is(sawEOF|rejected) || readableBytes(c.io.Fd()) == 0) {
-			c.end(c.extra.reason)
-		}
-	case c.is(connecting | handshaking):
-	case c.is(detaching):
-		if c.Buffered() == 0 {
-			c.handOver()
-		}
-	case c.is(closing):
-		c.flushSoon()
-	case c.is(sawEOF) && !c.is(toldEOF|backlog|undeliverable) && !c.halted():
-		c.deliverEOF()
-	}
-	if c.is(shutdownOwed) && c.is(opened) {
-		c.shutDown()
-	}
-	if c.is(ended) && !c.is(gone) && !c.halted() {
-		c.farewell()
-	}
-}
-
-func (c *Conn) shutDown() {
-	if onShutdown := c.config().OnShutdown; onShutdown == nil {
-		if c.in == nil && !c.is(undeliverable) {
-			c.closeFor(net.ErrClosed)
-		}
-	} else if !c.is(closing|detaching|ended) && c.claim(shutdownOwed) {
-		onShutdown(c)
-	}
-}
-
 func (c *Conn) handOver() {
 	c.LocalAddr()
 	c.RemoteAddr()
@@ -340,32 +303,4 @@ func (c *Conn) handOver() {
 	}
 	c.extra.detached = nc
 	c.end(err)
-}
-
-// farewell runs the last callbacks.
-func (c *Conn) farewell() {
-	x := c.extra
-	if x.lost && (x.reason == nil || x.reason == io.EOF) {
-		x.reason = ErrUnsent
-	} else if x.lost {
-		x.reason = fmt.Errorf("%w (%w)", x.reason, ErrUnsent)
-	}
-	if onDetach := x.onDetach; onDetach != nil {
-		x.onDetach, x.lost = nil, false // if it panics, farewell runs again
-		onDetach(x.detached, bytes.Clone(c.in.bytes()), x.reason)
-	}
-	c.set(gone)
-	c.in = c.in.drop()
-	x.detached = nil
-	c.streams.remove(c)
-	if c.is(accepted) {
-		defer c.server.forget()
-	}
-	c.debug("ev: connection closed", x.reason)
-	switch onClose := c.config().OnClose; {
-	case onClose != nil && (c.is(opened) || !c.is(accepted)):
-		onClose(c, x.reason)
-	case c.is(connecting|handshaking) && x.reason != net.ErrClosed: // no one else is told
-		c.streams.warn("ev: connection failed", "peer", c.RemoteAddr(), "error", x.reason)
-	}
 }

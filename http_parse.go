@@ -2,8 +2,6 @@ package ev
 
 import (
 	"bytes"
-	"fmt"
-	"net/url"
 	"slices"
 	"strconv"
 )
@@ -61,23 +59,6 @@ const (
 	atTrailer
 	complete
 )
-
-// An httpHead is a start line and header, and what they mean for the connection.
-type httpHead struct {
-	method           string
-	target           []byte
-	status           int
-	header           Header
-	length           int64 // -1 if not given
-	hosts, codings   int   // how many fields gave one
-	old              bool  // HTTP/1.0
-	chunked          bool
-	close, keepAlive bool
-	expects          bool // 100-continue
-}
-
-// persistent reports whether the sender lets the connection live on.
-func (h *httpHead) persistent() bool { return !h.close && (!h.old || h.keepAlive) }
 
 func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err error) {
 	switch p.stage {
@@ -238,180 +219,6 @@ func (p *httpParser) takeHead(head []byte) error {
 	return p.beginBody()
 }
 
-func (h *httpHead) parseRequestLine(line []byte) error {
-	n := tokenLength(line)
-	if n == 0 || n == len(line) || line[n] != ' ' {
-		return malformed("request line")
-	}
-	target, version, _ := bytes.Cut(line[n+1:], []byte(" "))
-	if len(target) == 0 || bytes.IndexByte(target, '\t') >= 0 {
-		return malformed("request line")
-	}
-	h.method, h.target = methodName(line[:n]), slices.Clip(target)
-	return h.parseVersion(version)
-}
-
-// methodName allocates only for unusual methods.
-func methodName(p []byte) string {
-	for _, known := range [...]string{"GET", "POST", "HEAD", "PUT", "DELETE", "PATCH", "OPTIONS"} {
-		if string(p) == known {
-			return known
-		}
-	}
-	return string(p)
-}
-
-func (h *httpHead) parseStatusLine(line []byte) error {
-	version, rest, _ := bytes.Cut(line, []byte(" "))
-	code, _, _ := bytes.Cut(rest, []byte(" "))
-	if len(code) != 3 || parseLength(code) < 100 {
-		return malformed("status line")
-	}
-	h.status = int(parseLength(code))
-	return h.parseVersion(version)
-}
-
-func (h *httpHead) parseVersion(v []byte) error {
-	if len(v) != len("HTTP/1.1") || string(v[:5]) != "HTTP/" || v[5]-'0' > 9 || v[6] != '.' || v[7]-'0' > 9 {
-		return malformed("version")
-	}
-	if v[5] != '1' {
-		return httpError{505, "unsupported version"}
-	}
-	h.old = v[7] == '0'
-	return nil
-}
-
-// unfold turns the obsolete continuation lines, which a client must take, into spaces.
-func unfold(fields []byte) {
-	for at := 0; ; {
-		i := bytes.IndexByte(fields[at:], '\n')
-		at += i + 1 // the start of the next line
-		if i < 0 || at == len(fields) {
-			return
-		}
-		if fields[at] == ' ' || fields[at] == '\t' {
-			fields[at-1] = ' '
-			if i > 0 && fields[at-2] == '\r' {
-				fields[at-2] = ' '
-			}
-		}
-	}
-}
-
-func (h *httpHead) parseFields(fields []byte) error {
-	rest := fields
-	for string(rest) != "\r\n" && string(rest) != "\n" {
-		name, value, after, ok := cutField(rest)
-		if !ok {
-			return malformed("field")
-		}
-		if err := h.noteField(name, value); err != nil {
-			return err
-		}
-		rest = after
-	}
-	h.header = slices.Clip(fields[:len(fields)-len(rest)])
-	switch {
-	case h.codings == 0:
-		return nil
-	case h.length >= 0 || h.old || !h.chunked && h.status == 0:
-		return httpError{400, "ambiguous length"}
-	case h.codings > 1 || !h.chunked:
-		return httpError{501, "unsupported transfer coding"}
-	default:
-		return nil
-	}
-}
-
-func (h *httpHead) noteField(name, value []byte) error {
-	switch isRequest := h.status == 0; {
-	case equalFold(name, "host") && isRequest:
-		h.hosts++
-		if hostBytes.span(value) < len(value) {
-			return malformed("Host")
-		}
-	case equalFold(name, "connection"):
-		h.close = h.close || hasToken(value, "close")
-		h.keepAlive = h.keepAlive || hasToken(value, "keep-alive")
-	case equalFold(name, "content-length"):
-		if h.length >= 0 { // even if it agrees: a proxy before us may have read it otherwise
-			return httpError{400, "ambiguous length"}
-		}
-		h.length = parseLength(value)
-		if h.length < 0 {
-			return malformed("Content-Length")
-		}
-	case equalFold(name, "transfer-encoding"):
-		h.codings += 1 + bytes.Count(value, []byte(","))
-		h.chunked = equalFold(trimBlank(value[bytes.LastIndexByte(value, ',')+1:]), "chunked")
-	case equalFold(name, "trailer"):
-		if hasToken(value, "content-length") || hasToken(value, "transfer-encoding") || hasToken(value, "trailer") {
-			return malformed("Trailer")
-		}
-	case equalFold(name, "expect") && isRequest && !h.old:
-		h.expects = true
-		if !equalFold(value, "100-continue") {
-			return httpError{417, "unsupported expectation"}
-		}
-	}
-	return nil
-}
-
-// checkRequest checks the host and the target.
-func (h *httpHead) checkRequest() error {
-	if h.hosts > 1 || h.hosts == 0 && !h.old {
-		return httpError{400, "a request needs one Host"}
-	}
-	switch path, _, _ := bytes.Cut(h.target, []byte("?")); {
-	case h.method == "CONNECT":
-		if u, err := url.Parse("http://" + string(h.target)); err == nil && u.Host == string(h.target) && plainHost(u) && u.Port() != "" {
-			return nil
-		}
-	case h.target[0] == '/':
-		if wellEscaped(path) {
-			return nil
-		}
-	case string(h.target) == "*" && h.method == "OPTIONS":
-		return nil
-	default:
-		if u, err := url.ParseRequestURI(string(h.target)); err == nil && plainHost(u) && u.User == nil {
-			h.moveHost(u)
-			return nil
-		}
-	}
-	return malformed("target")
-}
-
-// plainHost reports whether u has a host that can stand in a Host field.
-func plainHost(u *url.URL) bool {
-	return u.Hostname() != "" && hostBytes.span([]byte(u.Host)) == len(u.Host)
-}
-
-func wellEscaped(path []byte) bool {
-	for {
-		i := bytes.IndexByte(path, '%')
-		if i < 0 {
-			return true
-		}
-		path = path[i+1:]
-		if len(path) < 2 || !hexBytes[path[0]] || !hexBytes[path[1]] {
-			return false
-		}
-	}
-}
-
-// moveHost gives a request for a whole URL the usual form. The URL's host overrules the field.
-func (h *httpHead) moveHost(u *url.URL) {
-	header := fmt.Appendf(nil, "Host: %s\r\n", u.Host)
-	for name, value := range h.header.All() {
-		if !equalFold(name, "host") {
-			header = fmt.Appendf(header, "%s: %s\r\n", name, value)
-		}
-	}
-	h.target, h.header = []byte(u.RequestURI()), header
-}
-
 func (p *httpParser) beginBody() error {
 	switch {
 	case p.responses && (p.bodiless || statusHasNoBody(p.status)):
@@ -434,5 +241,3 @@ func (p *httpParser) beginBody() error {
 	}
 	return nil
 }
-
-func statusHasNoBody(status int) bool { return status < 200 || status == 204 || status == 304 }

@@ -42,3 +42,5 @@ func appendDate(b []byte, now time.Time) []byte {
 	}
 	return append(b, d.line...)
 }
+
+func statusHasNoBody(status int) bool { return status < 200 || status == 204 || status == 304 }

@@ -80,15 +80,6 @@ func (s *streams) remove(c *Conn) {
 	s.loop.release()
 }
 
-// schedule gives c a turn. That is the only place where its callbacks run.
-func (c *Conn) schedule() {
-	if !c.is(scheduled) {
-		c.set(scheduled)
-		c.streams.ready = append(c.streams.ready, c)
-		c.streams.task.Feed(0)
-	}
-}
-
 // serve runs one round of turns. Those scheduled meanwhile wait for the next iteration,
 // which bounds the work that any connection can cause between two polls.
 func (s *streams) serve() {

@@ -105,7 +105,8 @@ func (c *Conn) countRead(t *transfer) {
 	if t.n == len(t.buf) {
 		c.share = largestShare
 	} else {
-		c.share = min(max(c.share-1, uint8(bits.Len(uint(t.n))), smallestShare), largestShare)
+		enough := uint8(bits.Len(uint(t.n)))
+		c.share = min(max(c.share-1, enough, smallestShare), largestShare) // it shrinks by halves
 	}
 	if c.readThrottled() {
 		c.extra.reading.spend(t.n)
@@ -153,7 +154,7 @@ func (c *Conn) deliver(fresh []byte) {
 // expected returns the size of buffer that have bytes of input deserve. Memory follows the
 // bytes, not the size that a packet claims.
 func (c *Conn) expected(have int) int {
-	if have < 1<<chunkClass(int(c.need))/trust {
+	if whole := 1 << chunkClass(int(c.need)); have < whole/trust {
 		return have
 	}
 	return max(have, int(c.need))

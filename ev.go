@@ -130,7 +130,8 @@ func (l *Loop) Run(mode Mode) error {
 	}
 	defer l.leave(l.enter())
 	single := mode == Once || mode == NoWait
-	mayBlock := mode != NoWait && (mode != Once || l.occupied == 0)
+	hasWork := mode == Once && l.occupied != 0 // what is pending is the event that it would wait for
+	mayBlock := mode != NoWait && !hasWork
 	l.invokePending()
 	for l.breaking == 0 {
 		if err := l.iterate(mayBlock, mode == Forever); err != nil {
@@ -179,7 +180,7 @@ func (l *Loop) enter() (outer Scope) {
 func (l *Loop) leave(outer Scope) {
 	l.flush()
 	l.updateClock()
-	l.breaking = outer | l.breaking&BreakAll
+	l.breaking = outer | l.breaking&BreakAll // the other scopes end here
 	l.depth--
 	if l.depth == 0 {
 		l.breaking = 0

@@ -100,7 +100,7 @@ func (l *Loop) idleReify() {
 	for e := l.hooks[Idle].Front(); e != nil; e = e.Next() {
 		top = max(top, e.Value.(*Watcher).level())
 	}
-	if l.occupied>>top != 0 {
+	if l.pendingFrom(top) {
 		return
 	}
 	for e := l.hooks[Idle].Front(); e != nil; e = e.Next() {

@@ -73,7 +73,7 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	switch {
 	case !known || !plainHost(u):
 		return nil, fmt.Errorf("ev: %q is not an http or https URL with an ASCII host: %w", u.Redacted(), os.ErrInvalid)
-	case tokenLength([]byte(x.method)) < len(x.method) || x.method == "CONNECT":
+	case !tokenBytes.covers([]byte(x.method)) || x.method == "CONNECT":
 		return nil, fmt.Errorf("ev: HTTP method %q: %w", x.method, os.ErrInvalid)
 	}
 	b := append(append(make([]byte, 0, 256), x.method...), ' ')

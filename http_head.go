@@ -21,11 +21,13 @@ type httpHead struct {
 	expects          bool // 100-continue
 }
 
+func (h *httpHead) isRequest() bool { return h.status == 0 }
+
 // persistent reports whether the sender lets the connection live on.
 func (h *httpHead) persistent() bool { return !h.close && (!h.old || h.keepAlive) }
 
 func (h *httpHead) parseRequestLine(line []byte) error {
-	n := tokenLength(line)
+	n := tokenBytes.span(line)
 	if n == 0 || n == len(line) || line[n] != ' ' {
 		return malformed("request line")
 	}
@@ -50,15 +52,16 @@ func methodName(p []byte) string {
 func (h *httpHead) parseStatusLine(line []byte) error {
 	version, rest, _ := bytes.Cut(line, []byte(" "))
 	code, _, _ := bytes.Cut(rest, []byte(" "))
-	if len(code) != 3 || parseLength(code) < 100 {
+	status := parseLength(code)
+	if len(code) != 3 || status < 100 {
 		return malformed("status line")
 	}
-	h.status = int(parseLength(code))
+	h.status = int(status)
 	return h.parseVersion(version)
 }
 
 func (h *httpHead) parseVersion(v []byte) error {
-	if len(v) != len("HTTP/1.1") || string(v[:5]) != "HTTP/" || v[5]-'0' > 9 || v[6] != '.' || v[7]-'0' > 9 {
+	if len(v) != len("HTTP/1.1") || string(v[:5]) != "HTTP/" || !isDigit(v[5]) || v[6] != '.' || !isDigit(v[7]) {
 		return malformed("version")
 	}
 	if v[5] != '1' {
@@ -67,6 +70,8 @@ func (h *httpHead) parseVersion(v []byte) error {
 	h.old = v[7] == '0'
 	return nil
 }
+
+func isDigit(b byte) bool { return '0' <= b && b <= '9' }
 
 // unfold turns the obsolete continuation lines, which a client must take, into spaces.
 func unfold(fields []byte) {
@@ -101,7 +106,7 @@ func (h *httpHead) parseFields(fields []byte) error {
 	switch {
 	case h.codings == 0:
 		return nil
-	case h.length >= 0 || h.old || !h.chunked && h.status == 0:
+	case h.length >= 0 || h.old || !h.chunked && h.isRequest():
 		return httpError{400, "ambiguous length"}
 	case h.codings > 1 || !h.chunked:
 		return httpError{501, "unsupported transfer coding"}
@@ -111,10 +116,10 @@ func (h *httpHead) parseFields(fields []byte) error {
 }
 
 func (h *httpHead) noteField(name, value []byte) error {
-	switch isRequest := h.status == 0; {
-	case equalFold(name, "host") && isRequest:
+	switch {
+	case equalFold(name, "host") && h.isRequest():
 		h.hosts++
-		if hostBytes.span(value) < len(value) {
+		if !hostBytes.covers(value) {
 			return malformed("Host")
 		}
 	case equalFold(name, "connection"):
@@ -135,7 +140,7 @@ func (h *httpHead) noteField(name, value []byte) error {
 		if hasToken(value, "content-length") || hasToken(value, "transfer-encoding") || hasToken(value, "trailer") {
 			return malformed("Trailer")
 		}
-	case equalFold(name, "expect") && isRequest && !h.old:
+	case equalFold(name, "expect") && h.isRequest() && !h.old:
 		h.expects = true
 		if !equalFold(value, "100-continue") {
 			return httpError{417, "unsupported expectation"}
@@ -151,7 +156,8 @@ func (h *httpHead) checkRequest() error {
 	}
 	switch path, _, _ := bytes.Cut(h.target, []byte("?")); {
 	case h.method == "CONNECT":
-		if u, err := url.Parse("http://" + string(h.target)); err == nil && u.Host == string(h.target) && plainHost(u) && u.Port() != "" {
+		u, err := url.Parse("http://" + string(h.target))
+		if err == nil && u.Host == string(h.target) && plainHost(u) && u.Port() != "" {
 			return nil
 		}
 	case h.target[0] == '/':
@@ -171,7 +177,7 @@ func (h *httpHead) checkRequest() error {
 
 // plainHost reports whether u has a host that can stand in a Host field.
 func plainHost(u *url.URL) bool {
-	return u.Hostname() != "" && hostBytes.span([]byte(u.Host)) == len(u.Host)
+	return u.Hostname() != "" && hostBytes.covers([]byte(u.Host))
 }
 
 func wellEscaped(path []byte) bool {

@@ -38,7 +38,7 @@ func (h Header) All() iter.Seq2[[]byte, []byte] {
 
 // cutField checks the first line of a header strictly, and takes it apart.
 func cutField(lines []byte) (name, value, rest []byte, ok bool) {
-	n := tokenLength(lines)
+	n := tokenBytes.span(lines)
 	if n == 0 || n == len(lines) || lines[n] != ':' {
 		return nil, nil, nil, false
 	}
@@ -64,9 +64,12 @@ func textLength(p []byte) int {
 	const ones = 0x0101010101010101
 	i := 0
 	for i+8 <= len(p) {
-		// The lowest bit that is set belongs to the first byte below 0x20 or equal to 0x7f.
+		// Eight bytes at once. A subtraction that borrows sets a top bit that was clear, so the
+		// lowest bit of control belongs to the first byte below a space or equal to DEL.
 		word := binary.LittleEndian.Uint64(p[i:])
-		control := ((word - 0x20*ones) | (word ^ 0x7f*ones - ones)) &^ word & (0x80 * ones)
+		belowSpace := word - ' '*ones
+		isDelete := (word ^ 0x7f*ones) - ones
+		control := (belowSpace | isDelete) &^ word & (0x80 * ones)
 		if control == 0 {
 			i += 8
 			continue
@@ -111,7 +114,7 @@ func (set *byteSet) span(p []byte) int {
 	return len(p)
 }
 
-func tokenLength(p []byte) int { return tokenBytes.span(p) }
+func (set *byteSet) covers(p []byte) bool { return set.span(p) == len(p) }
 
 func trimBlank(p []byte) []byte {
 	for len(p) > 0 && p[0] <= ' ' {
@@ -153,7 +156,7 @@ func appendFields(b []byte, pairs []string) (_ []byte, given userFields, err err
 		start := len(b)
 		b = append(append(append(b, pairs[0]...), ": "...), pairs[1]...)
 		name, value := b[start:][:len(pairs[0])], b[len(b)-len(pairs[1]):]
-		if len(name) == 0 || tokenLength(name) < len(name) || textLength(value) < len(value) {
+		if len(name) == 0 || !tokenBytes.covers(name) || textLength(value) < len(value) {
 			return b, given, fmt.Errorf("ev: HTTP field %q: %w", string(name), os.ErrInvalid)
 		}
 		b = append(b, "\r\n"...)

@@ -57,7 +57,10 @@ func (q *queue) first() *Watcher {
 	return *q.at(q.head)
 }
 
-func (w *Watcher) level() uint8 { return uint8(w.priority + maxPriority) }
+// A level is a priority as an index of Loop.pendings.
+const defaultLevel = maxPriority
+
+func (w *Watcher) level() uint8 { return uint8(defaultLevel + w.priority) }
 
 func (w *Watcher) enqueue(atFront bool) {
 	if q := &w.loop.pendings[w.level()]; atFront {
@@ -112,7 +115,7 @@ func (w *Watcher) feedFirst() {
 
 // promoteLater feeds the watchers that were in the later queue before the position end.
 func (l *Loop) promoteLater(end uint32) {
-	for l.later.live > 0 && int32(l.later.first().position-end) < 0 {
+	for l.later.live > 0 && int32(l.later.first().position-end) < 0 { // positions wrap
 		l.later.first().Feed(0)
 	}
 }
@@ -132,7 +135,10 @@ func (l *Loop) invokePending() {
 func (l *Loop) halted() bool { return l.breaking&BreakNow != 0 && !l.closing }
 
 // preempted reports whether a batch of callbacks at the default priority must give way.
-func (l *Loop) preempted() bool { return l.occupied>>(maxPriority+1) != 0 || l.halted() }
+func (l *Loop) preempted() bool { return l.pendingFrom(defaultLevel+1) || l.halted() }
+
+// pendingFrom reports whether a watcher of this level or a higher one is pending.
+func (l *Loop) pendingFrom(level uint8) bool { return l.occupied>>level != 0 }
 
 func (l *Loop) dropPending() {
 	l.promoteLater(l.later.tail)

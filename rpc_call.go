@@ -41,9 +41,13 @@ func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done
 
 // Await must not be called on a loop: it is [Invoke] for any other goroutine, and waits.
 func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, error) {
+	return decodeResult[R](await(ctx, c, method, params)) // here, to spare the loop
+}
+
+func await(ctx context.Context, c *Conn, method string, params any) (json.RawMessage, error) {
 	request, err := encodeRequest(method, params)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
-		return decodeResult[R](nil, err)
+		return nil, err
 	}
 	var call struct { // the loop's, until finished
 		id     uint64
@@ -53,7 +57,7 @@ func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, e
 	s, finished := rpcSessionOf(c), make(chan struct{})
 	err = c.Loop().Post(func() {
 		call.id, call.err = s.call(request, func(result json.RawMessage, err error) {
-			call.result, call.err = bytes.Clone(result), err // decoded by the caller, to spare the loop
+			call.result, call.err = bytes.Clone(result), err
 			close(finished)
 		})
 		if call.err != nil {
@@ -61,14 +65,14 @@ func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, e
 		}
 	})
 	if err != nil {
-		return decodeResult[R](nil, err)
+		return nil, err
 	}
 	select {
 	case <-finished:
-		return decodeResult[R](call.result, call.err)
+		return call.result, call.err
 	case <-ctx.Done():
 		_ = c.Loop().Post(func() { s.complete(call.id, nil, ctx.Err()) }) // a closed loop has dropped it
-		return decodeResult[R](nil, ctx.Err())
+		return nil, ctx.Err()
 	}
 }
 

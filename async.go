@@ -3,7 +3,7 @@ package ev
 import "net"
 
 // An Async is a watcher that other goroutines trigger. Unlike [Loop.Post] it merges
-// them, never allocates, and keeps Run alive while it is active.
+// their sends, needs no memory for each, and keeps Run alive while it is active.
 type Async struct {
 	Watcher
 	fn   func(*Async)

@@ -9,7 +9,8 @@ import (
 )
 
 // A Config holds the callbacks and limits of connections. Many may share one, on any
-// loops, so it must not be changed once it is in use. Every field is optional.
+// loops, so it must not be changed once it is in use. Every field is optional, and a nil
+// *Config is an empty one.
 //
 // A connection's callbacks run on its loop, and never inside one another. A panic in one
 // is logged and closes that connection.
@@ -38,6 +39,7 @@ type Config struct {
 
 	// MaxMessage is the size of the largest message, at most 1 GiB; 0 means 16 MiB. A
 	// larger one closes the connection with [ErrTooLarge] as soon as its size is known.
+	// Without Split there are no messages to limit.
 	MaxMessage int
 	// HighWater holds back an accepted connection's input, between two messages, while
 	// more output than this is waiting; 0 means 256 KiB. Negative turns that off, for
@@ -86,9 +88,12 @@ type session interface {
 
 // The errors that this package adds to the standard ones.
 var (
+	// ErrTooLarge is a message, an HTTP header or body, or a datagram that is over its limit.
 	ErrTooLarge = errors.New("ev: message too large")
+	// ErrOverflow is a write beyond [Config.MaxBuffered], or beyond a [PacketConn]'s queue.
 	ErrOverflow = errors.New("ev: too much output is waiting")
-	ErrUnsent   = errors.New("ev: output was not delivered")
+	// ErrUnsent is part of the reason for a close in which output was lost.
+	ErrUnsent = errors.New("ev: output was not delivered")
 )
 
 const largestMessage = 1 << 30

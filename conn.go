@@ -109,9 +109,10 @@ func (c *Conn) established() {
 	c.schedule()
 }
 
-// SetConfig changes the connection's protocol in mid-stream. Input that is not yet
-// delivered is split anew, and OnOpen is not called again. If cfg turns on TLS, what has
-// been written so far goes out in the clear and a handshake follows. TLS stays on.
+// SetConfig replaces the connection's callbacks and limits, to change protocol in
+// mid-stream. Input that is not yet delivered is split anew; OnOpen is not called again,
+// and only the new OnClose is called. If cfg turns on TLS, what has been written so far
+// goes out in the clear and a handshake follows. Once on, TLS stays on.
 func (c *Conn) SetConfig(cfg *Config) {
 	if old := c.config().session; old != nil {
 		old.abandon()

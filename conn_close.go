@@ -64,7 +64,8 @@ func (c *Conn) closeFor(reason error) {
 }
 
 // CloseWrite sends EOF after all that was written, and goes on reading. When input has
-// ended too, the connection closes. A pipe or terminal cannot end one direction alone.
+// ended too, the connection closes. A pipe or terminal cannot end one direction alone: if
+// it can still be read, the error is ENOTSOCK.
 func (c *Conn) CloseWrite() error {
 	if c.is(unwritable) {
 		return net.ErrClosed
@@ -95,9 +96,11 @@ func (c *Conn) Abort(reason error) {
 }
 
 // Detach takes the connection off the loop. No more input is delivered or output taken.
-// Once the output so far is with the kernel, fn gets a blocking [net.Conn], which it owns,
-// and the input that was read but not delivered. If the connection ends first, fn gets
-// the reason instead. OnClose follows either way.
+// Once the output so far is with the kernel, fn gets a blocking [net.Conn], with TLS if that
+// was on, and the input that was read but not delivered; it owns both. If the connection
+// ends first, fn gets the reason instead. OnClose follows either way.
+//
+// If output has ended already, or this is not a socket, Detach fails and fn is not called.
 func (c *Conn) Detach(fn func(nc net.Conn, unread []byte, err error)) error {
 	if c.is(unwritable) {
 		return net.ErrClosed

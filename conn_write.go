@@ -110,7 +110,8 @@ func (c *Conn) queueFile(f *os.File, offset, size int64) error {
 	return err
 }
 
-// Buffered returns the number of bytes written that the kernel has not yet taken.
+// Buffered returns the number of bytes, from Write, Send and SendFile, that the kernel has
+// not yet taken.
 func (c *Conn) Buffered() int { return int(min(c.queued()+c.underway(), math.MaxInt)) }
 
 func (c *Conn) queued() int64 {

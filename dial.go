@@ -81,7 +81,8 @@ func (c *Conn) connectTo(s *socket) {
 }
 
 // Lookup resolves host without blocking the loop, and calls fn once, as [Go] does, with
-// its addresses or a [net.DNSError]. A nil resolver is [net.DefaultResolver].
+// its addresses or a [net.DNSError]. A nil resolver is [net.DefaultResolver]. Its own
+// error is that of Go.
 func (l *Loop) Lookup(ctx context.Context, r *net.Resolver, host string, fn func([]netip.Addr, error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	err := Go(l, func() ([]netip.Addr, error) {

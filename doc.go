@@ -9,6 +9,20 @@
 // [Loop.Listen] and [Loop.Dial] make stream connections. A [Config] holds their
 // callbacks, framing, limits and TLS; [HTTPServer] and [RPC] fill one in. An idle
 // [Conn] owns no buffer and no goroutine. A [Group] spreads them over several cores.
+// This is a server that echoes lines:
+//
+//	loop := ev.Default()
+//	_, err := loop.Listen("tcp", "localhost:7000", &ev.Config{
+//		Split:     ev.Lines,
+//		OnMessage: func(c *ev.Conn, line []byte) { fmt.Fprintf(c, "%s\n", line) },
+//	})
+//	if err != nil {
+//		log.Fatal(err)
+//	}
+//	log.Fatal(loop.Run(ev.Forever))
+//
+// There is also an HTTP client ([Loop.NewHTTPClient]), UDP ([Loop.ListenPacket]), and a
+// way to and from package net ([Loop.Adopt], [Loop.Serve], [Conn.Detach]).
 //
 // # The goroutine rule
 //
@@ -16,7 +30,8 @@
 // their methods from callbacks, or before and after Run. Only these may be called
 // from anywhere: [Loop.Post], [Async.Send], [Conn.Send], [Conn.Loop], [Server.Addr],
 // [PacketConn.Addr], [Group.Next] and [Group.Loops]. Three more wait for a loop, and so
-// must not be called on one: [Loop.Call], [Await] and [Group.Close].
+// must not be called on one: [Loop.Call], [Await] and [Group.Close]. A [Config] and a
+// [Rate] belong to no loop, and may be shared by several.
 //
 // A callback that blocks holds up its whole loop. Hand such work to [Go].
 //

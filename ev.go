@@ -92,7 +92,8 @@ func New(o Options) (*Loop, error) {
 	return l, nil
 }
 
-// Default returns the process's shared loop, and panics if it cannot be made.
+// Default returns the process's shared loop, and panics if it cannot be made. Like any
+// other, it does nothing until one goroutine calls Run.
 func Default() *Loop { return defaultLoop() }
 
 var defaultLoop = sync.OnceValue(func() *Loop {
@@ -120,7 +121,8 @@ const (
 //
 // A callback may call Run again; the nested Run first finishes the callbacks that were
 // due. A panic in a watcher's callback passes through Run and leaves the loop usable.
-// The error is the backend's, or [net.ErrClosed] if the loop was closed beforehand.
+// The error is the backend's, or [net.ErrClosed] if the loop was closed beforehand; a
+// Run that [Loop.Break] or [Loop.Close] ends returns nil.
 func (l *Loop) Run(mode Mode) error {
 	if l.mail.isPolling() {
 		return errors.New("ev: the loop is running on another goroutine")
@@ -275,10 +277,11 @@ func (l *Loop) Break(s Scope) {
 	}
 }
 
-// Close closes the loop's servers and connections as [Server.Close] does, runs the
-// [Cleanup] hooks and every function that Post has accepted, and frees the loop's
-// descriptors. Called from a callback, it ends every Run and does this as the last one
-// returns. Closing again does nothing. The error is always nil.
+// Close closes the loop's servers, connections and UDP sockets as [Server.Close] does, runs
+// the [Cleanup] hooks and every function that Post has accepted, and frees the loop's own
+// descriptors, but not those of [IO] watchers. Watchers' callbacks that were due are dropped.
+// Called from a callback, it ends every Run after that iteration, and does this as the last
+// one returns. Closing again does nothing. The error is always nil.
 func (l *Loop) Close() error {
 	l.closing = true
 	l.Break(BreakAll)
@@ -321,9 +324,9 @@ func (l *Loop) teardown() {
 type Stats struct {
 	Backend     string // "io_uring", "epoll" or "poll"
 	Supports    Events // which of Edge and Hangup the backend has in full
-	Iterations  uint64
-	Active      int // watchers that are started
-	Pending     int // watchers whose callback is due
+	Iterations  uint64 // since New, as are the peaks
+	Active      int    // watchers that are started
+	Pending     int    // watchers whose callback is due
 	PeakActive  int
 	PeakPending int
 }

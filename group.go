@@ -17,7 +17,8 @@ type Group struct {
 	failures []error
 }
 
-// NewGroup starts n loops, or one for each of GOMAXPROCS if n is not positive.
+// NewGroup starts n loops, or GOMAXPROCS of them if n is not positive. They run until
+// [Group.Close].
 func NewGroup(n int, o Options) (*Group, error) {
 	if n <= 0 {
 		n = runtime.GOMAXPROCS(0)

@@ -156,7 +156,8 @@ func (w Reply) Upgrade(cfg *Config, header ...string) error {
 	return s.conn.admit(0)
 }
 
-// OnDrain has fn called whenever all that was written has been handed to the kernel.
+// OnDrain has fn called, from Start until End, whenever all that was written has been
+// handed to the kernel.
 func (w Reply) OnDrain(fn func()) {
 	if !w.stale() {
 		w.s.reply.onDrain = fn

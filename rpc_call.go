@@ -76,7 +76,7 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 	}
 }
 
-// Notify is like [Invoke], but the peer sends no answer.
+// Notify is like [Invoke], and also only for the connection's loop, but the peer sends no answer.
 func Notify(c *Conn, method string, params any) error {
 	request, err := encodeRequest(method, params)
 	if err == nil {

@@ -13,7 +13,7 @@ type rpcMethods map[string]func(c *Conn, params json.RawMessage, call *rpcCall)
 // Handle registers a method in a Config from [RPC], before that is in use. The params are
 // decoded into P: a struct or map for named ones, a slice or array for positional ones, by
 // the rules of [json.Unmarshal]. The handler calls reply once, on the connection's loop, at
-// once or later. For a notification it need not.
+// once or later, with a result or an error: see [RPCError]. For a notification it need not.
 func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P, reply func(R, error))) {
 	methods, ok := cfg.shared.(rpcMethods)
 	if !ok {

@@ -44,6 +44,8 @@ func closedBy(reason error) error {
 }
 
 // cutShort reads as its reason alone, which says more than that the connection is closed.
-type cutShort struct{ error }
+// To embed error would make go doc list New and NewGroup apart from their types.
+type cutShort struct{ reason error }
 
-func (e cutShort) Unwrap() []error { return []error{e.error, net.ErrClosed} }
+func (e cutShort) Error() string   { return e.reason.Error() }
+func (e cutShort) Unwrap() []error { return []error{e.reason, net.ErrClosed} }

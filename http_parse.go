@@ -26,8 +26,8 @@ func (e httpError) Is(target error) bool {
 func malformed(what string) error { return httpError{400, "malformed " + what} }
 
 var (
-	errHeaderTooLarge error = httpError{431, "header too large"}
-	errBodyTooLarge   error = httpError{413, "body too large"}
+	errHeaderTooLarge = error(httpError{431, "header too large"})
+	errBodyTooLarge   = error(httpError{413, "body too large"})
 )
 
 // An httpParser reads requests or responses, one after another. Its split cuts the input

@@ -44,7 +44,8 @@ func closedBy(reason error) error {
 }
 
 // cutShort reads as its reason alone, which says more than that the connection is closed.
-// To embed error would make go doc list New and NewGroup apart from their types.
+// To embed error, or to declare a variable of that type at the top level, would make go doc
+// list New and NewGroup apart from their types.
 type cutShort struct{ reason error }
 
 func (e cutShort) Error() string   { return e.reason.Error() }

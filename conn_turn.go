@@ -166,7 +166,7 @@ func (c *Conn) claim(owed connState) bool {
 	if !c.is(owed) || c.halted() {
 		return false
 	}
-	c.unset(owed)
+	c.state &^= owed // with unset, claim would be too large to inline
 	return true
 }
 

@@ -61,7 +61,8 @@ func (h *httpHead) parseStatusLine(line []byte) error {
 }
 
 func (h *httpHead) parseVersion(v []byte) error {
-	if len(v) != len("HTTP/1.1") || string(v[:5]) != "HTTP/" || !isDigit(v[5]) || v[6] != '.' || !isDigit(v[7]) {
+	// Bytes wrap, so only a digit is within 9 of '0'.
+	if len(v) != len("HTTP/1.1") || string(v[:5]) != "HTTP/" || v[5]-'0' > 9 || v[6] != '.' || v[7]-'0' > 9 {
 		return malformed("version")
 	}
 	if v[5] != '1' {
@@ -70,8 +71,6 @@ func (h *httpHead) parseVersion(v []byte) error {
 	h.old = v[7] == '0'
 	return nil
 }
-
-func isDigit(b byte) bool { return '0' <= b && b <= '9' }
 
 // unfold turns the obsolete continuation lines, which a client must take, into spaces.
 func unfold(fields []byte) {

@@ -131,7 +131,7 @@ func TestALargeWriteWaitsForTheSmallOneThatUsuallyFollows(t *testing.T) {
 				p.write([]byte("\n"))
 			}
 			if peer.receives(large); step.trailer {
-				peer.hear("\n")
+				peer.receives([]byte("\n"))
 			}
 			check(r.t, r.Run(NoWait))
 		}

@@ -49,6 +49,19 @@ func (c *Conn) wantsInput() bool {
 	return c.is(handshaking|closing) || !c.is(paused|congested|backlog|rejected|detaching)
 }
 
+// quiet reports whether nothing has come from the peer, not even an end. Outside Run the
+// poll has not looked, so the socket is asked.
+func (c *Conn) quiet() bool {
+	if c.is(unwritable | sawEOF) {
+		return false
+	}
+	if c.Loop().depth > 0 {
+		return true
+	}
+	ready, _ := pollFor([]unix.PollFd{{Fd: c.io.fd, Events: unix.POLLIN}}, 0)
+	return ready == 0
+}
+
 // readInto returns where to read to, given a share of the loop's buffer, or nil for no read.
 func (c *Conn) readInto(share []byte) []byte {
 	if !c.wantsInput() {

@@ -83,7 +83,7 @@ func idempotent(method string) bool {
 
 func (hc *HTTPClient) takeIdle(o origin) *httpClientSession {
 	for _, s := range slices.Backward(hc.idle[o]) {
-		if !s.conn.is(unwritable | sawEOF) {
+		if s.conn.quiet() {
 			s.leavePool()
 			return s
 		}

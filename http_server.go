@@ -78,7 +78,8 @@ func (s *httpSession) split(data []byte, seen int) (int, []byte, error) {
 func (s *httpSession) timeHead() {
 	if s.slowHead == nil {
 		s.slowHead = s.conn.Loop().newInternalTimer(func() {
-			s.conn.drop(fmt.Errorf("ev: HTTP header: %w", os.ErrDeadlineExceeded))
+			s.conn.state |= hasty
+			s.conn.closeFor(fmt.Errorf("ev: HTTP header: %w", os.ErrDeadlineExceeded))
 		})
 	}
 	if !s.slowHead.Active() {

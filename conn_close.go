@@ -168,7 +168,7 @@ func (c *Conn) checkClose() {
 		x.progress = now
 	}
 	left, patience := x.left, c.config().within(c.streams.timeouts.stall)
-	if left == 0 {
+	if left == 0 && c.queued() == 0 && c.is(closing) {
 		patience = c.config().linger()
 	}
 	switch waited := now - x.progress; {

@@ -235,7 +235,7 @@ func (c *Conn) drop(reason error) {
 	if c.is(ended) {
 		return
 	}
-	if c.is(closing | broken) {
+	if c.is(closing|broken) && c.extra.reason != net.ErrClosed && c.extra.reason != io.EOF {
 		reason = cmp.Or(c.extra.reason, reason)
 	}
 	c.refuseSends()

@@ -223,10 +223,10 @@ func (s *Server) Shutdown(timeout time.Duration, done func()) {
 		s.done = append(s.done, done)
 		s.loop.hold()
 	}
+	if timeout >= 0 && !s.closed && (!s.deadline.Active() || timeout < s.deadline.Remaining()) {
+		s.deadline.Reset(timeout)
+	}
 	if s.stopListening() {
-		if timeout >= 0 {
-			s.deadline.Reset(timeout)
-		}
 		s.eachConn(func(c *Conn) {
 			c.set(shuttingDown | shutdownOwed | readable) // a request may have arrived just now
 			c.schedule()

@@ -59,7 +59,7 @@ func (c *Conn) writeWire(p []byte) {
 
 // decode returns the filtered input, which is valid until the next turn.
 func (c *Conn) decode(input []byte) []byte {
-	b := c.streams.readBuffers()
+	b, queued := c.streams.readBuffers(), c.queued()
 	data, err := c.extra.filter.decode(b.decoded[:0], input)
 	b.decoded = data
 	if err != nil {
@@ -68,7 +68,7 @@ func (c *Conn) decode(input []byte) []byte {
 			c.extra.inputErr = err
 		}
 	}
-	if len(data) == 0 {
+	if c.queued() > queued {
 		c.fits(0) // a filter may answer on its own, to a peer that does not read
 	}
 	return data

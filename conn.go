@@ -2,6 +2,7 @@ package ev
 
 import (
 	"cmp"
+	"crypto/tls"
 	"net"
 	"net/netip"
 	"sync/atomic"
@@ -41,6 +42,7 @@ type connExtras struct {
 	local, remote net.Addr
 	host          string // that was dialed
 	cancelDial    func()
+	tls           *tls.Config // for the filter, which may begin after SetConfig
 	filter        filter
 	wire          outbox // what the filter has encoded
 	fileBytes     int64  // the part of the output that is not in memory
@@ -83,6 +85,9 @@ func (c *Conn) useConfig(cfg *Config) {
 		cfg = cfg.attach(c, cfg)
 	}
 	c.cfg.Store(cfg)
+	if cfg.TLS != nil && !c.is(filtered|closing|detaching|ended) {
+		c.requireFilter()
+	}
 }
 
 // connect gives the connection its descriptor.
@@ -91,7 +96,7 @@ func (c *Conn) connect(fd int) {
 	c.io.fd = int32(fd)
 	c.watch()
 	c.io.Start()
-	if c.config().TLS != nil {
+	if c.is(filtered) {
 		c.startFilter()
 	} else {
 		c.established()
@@ -119,15 +124,16 @@ func (c *Conn) SetConfig(cfg *Config) {
 	}
 	c.useConfig(cfg)
 	c.need, c.seen = 0, 0
-	if c.is(connecting | handshaking | closing | detaching | ended) {
-		return
+	if c.is(rejected) { // the old protocol was to close it
+		c.closeFor(c.extra.inputErr)
 	}
-	if c.config().TLS != nil && !c.is(filtered) {
-		c.unset(openOwed) // until the handshake is done
-		c.extras().wire, c.out = c.out, outbox{}
-		c.startFilter()
-	} else {
+	switch {
+	case c.is(connecting | closing | detaching | ended):
+		return
+	case !c.is(handshaking):
 		c.restartTimer()
+	case c.extra.filter == nil:
+		c.startFilter()
 	}
 	c.setIf(toldEOF, c.is(writeOnly)) // the new protocol has yet to hear of an end
 	c.setIf(shutdownOwed, c.is(shuttingDown))

@@ -225,6 +225,7 @@ func splitError(size int, err error) error {
 // reject ends the input because it is bad. The replies to what came before are still sent.
 func (c *Conn) reject(err error) {
 	c.set(rejected)
+	c.extras().inputErr = err
 	c.streams.warn("ev: bad input", "peer", c.RemoteAddr(), "error", err)
 	if session := c.config().session; session != nil {
 		session.reject(err)

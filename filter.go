@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"crypto/tls"
 	"io"
 	"net"
 )
@@ -20,14 +21,25 @@ type filter interface {
 }
 
 // newFilter makes the filter for Config.TLS. The layer above sets it.
-var newFilter func(c *Conn, dialedHost string) filter
+var newFilter func(c *Conn, cfg *tls.Config, dialedHost string) filter
 
-func (c *Conn) startFilter() {
+// requireFilter keeps all that is written from now on off the wire until it is filtered.
+func (c *Conn) requireFilter() {
 	x := c.extras()
-	c.unset(timed)
+	x.tls = c.config().TLS
+	x.wire, c.out = c.out, outbox{}
+	c.unset(timed | openOwed)
 	c.set(filtered | handshaking)
+}
+
+// startFilter begins the handshake, once there is a descriptor.
+func (c *Conn) startFilter() {
+	x := c.extra
 	c.setTimer(c.config().within(c.streams.timeouts.handshake))
-	x.filter = newFilter(c, x.host)
+	x.filter = newFilter(c, x.tls, x.host)
+	if x.wire.size > 0 {
+		c.flushSoon()
+	}
 }
 
 // handshakeDone takes the outcome, and the input that the handshake has left over.

@@ -41,10 +41,9 @@ const (
 	tlsLargestData  = 16 << 10
 )
 
-func newTLSFilter(c *Conn, dialedHost string) filter {
+func newTLSFilter(c *Conn, cfg *tls.Config, dialedHost string) filter {
 	f := &tlsFilter{conn: c, handshake: &tlsHandshake{resume: make(chan struct{}, 1)}}
 	f.transport = tlsTransport{Conn: unconnected, local: c.LocalAddr(), remote: c.RemoteAddr()}
-	cfg := c.config().TLS
 	if c.is(accepted) || !c.is(dialed) && cfg.ServerName == "" && !cfg.InsecureSkipVerify {
 		f.tls = tls.Server(&f.transport, cfg) // a silent client costs no goroutine
 		return f

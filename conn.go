@@ -46,6 +46,7 @@ type connExtras struct {
 	filter        filter
 	wire          outbox // what the filter has encoded
 	fileBytes     int64  // the part of the output that is not in memory
+	loaded        int64  // the part that is, only because a file had to be read
 	reading       *throttle
 	writing       *throttle
 	inputErr      error // what ended the input, if not a clean EOF

@@ -135,7 +135,7 @@ func (c *Conn) admit(n int) error {
 // fits aborts the connection unless n more bytes stay within MaxBuffered.
 func (c *Conn) fits(n int) bool {
 	excess := c.queued() + c.underway() + int64(n) - c.config().maxBuffered()
-	if excess <= 0 || c.extra != nil && excess <= c.extra.fileBytes {
+	if excess <= 0 || c.extra != nil && excess <= c.extra.fileBytes+c.extra.loaded {
 		return true
 	}
 	c.overflow()
@@ -284,6 +284,7 @@ func (c *Conn) sendChunk(k *chunk, size int) (n int) {
 func (c *Conn) loadFile(o *outbox) {
 	n, err := o.load()
 	c.extra.fileBytes -= int64(n)
+	c.extra.loaded = int64(n)
 	if err != nil {
 		c.Abort(err)
 	}
@@ -294,6 +295,9 @@ func (c *Conn) sent(n, size int, errno unix.Errno) {
 	if n > 0 {
 		c.wire().skip(int64(n))
 		c.touch()
+		if c.extra != nil {
+			c.extra.loaded = max(c.extra.loaded-int64(n), 0)
+		}
 		if c.writeThrottled() {
 			c.extra.writing.spend(n)
 		}

@@ -59,6 +59,7 @@ type rpcSession struct {
 	methods   rpcMethods
 	userClose func(*Conn, error)
 	owed      int   // the peer's calls that are not yet answered
+	batched   int   // bytes of responses that wait for the rest of their batches
 	leaving   error // why the connection closes when no call is open
 
 	lastID  uint64

@@ -144,8 +144,10 @@ func (call *rpcCall) answer(result any, err error) {
 	}
 	if batch == nil {
 		s.conn.writeScratch(append(appendResponse(s.conn.scratch()), '\n'))
-	} else if s.conn.admit(len(batch.responses)+len(value)) == nil {
+	} else if s.conn.admit(s.batched+len(value)) == nil {
+		before := len(batch.responses)
 		batch.responses = appendResponse(append(batch.responses, ','))
+		s.batched += len(batch.responses) - before
 	}
 	s.answered(batch)
 }
@@ -172,6 +174,7 @@ func (s *rpcSession) answered(batch *rpcBatch) {
 	if batch != nil {
 		batch.owed--
 		if batch.owed == 0 && len(batch.responses) > 0 {
+			s.batched -= len(batch.responses)
 			batch.responses[0] = '['
 			_, _ = s.conn.Write(append(batch.responses, "]\n"...)) // a failure closes the connection
 		}

@@ -45,6 +45,7 @@ const (
 	backlog   // Conn.in may hold whole messages
 	rejected  // after bad input
 	sawEOF
+	bareEOF // the socket's, where the filter's own should have come
 	toldEOF
 
 	// Output.

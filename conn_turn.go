@@ -101,6 +101,7 @@ func (c *Conn) takeTurn(read *transfer) {
 func (c *Conn) conclude() {
 	switch {
 	case c.is(ended):
+	case c.is(handshaking) && c.is(withheld): // the filter is at work on input that may say why
 	case c.is(broken):
 		if !c.is(backlog) && (c.is(sawEOF|rejected) || readableBytes(c.io.Fd()) == 0) {
 			c.end(c.extra.reason)

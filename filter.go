@@ -2,6 +2,8 @@ package ev
 
 import (
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 )
@@ -45,6 +47,9 @@ func (c *Conn) startFilter() {
 // handshakeDone takes the outcome, and the input that the handshake has left over.
 func (c *Conn) handshakeDone(leftover []byte, err error) {
 	if err != nil {
+		if c.is(broken) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			c.extra.reason = fmt.Errorf("%w (%w)", err, c.extra.reason)
+		}
 		c.drop(err) // sends the alert
 		return
 	}
@@ -76,6 +81,7 @@ func (c *Conn) decode(input []byte) []byte {
 	b.decoded = data
 	if err != nil {
 		c.set(sawEOF)
+		c.setIf(bareEOF, len(input) == 0)
 		if err != io.EOF {
 			c.extra.inputErr = err
 		}

@@ -200,7 +200,7 @@ func (s *httpClientSession) drained(*Conn) {
 }
 
 func (s *httpClientSession) eof(c *Conn) {
-	if s.parser.stage == untilClose {
+	if s.parser.stage == untilClose && !c.is(bareEOF) { // anyone can forge a FIN
 		s.succeed()
 	} else {
 		c.drop(io.ErrUnexpectedEOF)

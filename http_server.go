@@ -78,7 +78,7 @@ func (s *httpSession) split(data []byte, seen int) (int, []byte, error) {
 func (s *httpSession) timeHead() {
 	if s.slowHead == nil {
 		s.slowHead = s.conn.Loop().newInternalTimer(func() {
-			s.conn.state |= hasty
+			s.conn.set(hasty)
 			s.conn.closeFor(fmt.Errorf("ev: HTTP header: %w", os.ErrDeadlineExceeded))
 		})
 	}

@@ -374,3 +374,35 @@ func TestLoopCloseEndsConnectionsInEveryState(t *testing.T) {
 		peer.hearEOF()
 	})
 }
+
+func TestNegativeLingerDoesNotAbortADetach(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, _ := r.accept("tcp", Config{Linger: -1, IdleTimeout: time.Hour})
+		p.setTimer(0) // the idle timeout is due in the iteration that detaches
+		check(r.t, r.Post(func() {
+			check(r.t, p.Detach(func(nc net.Conn, _ []byte, err error) {
+				if err == nil {
+					_ = nc.Close()
+				}
+			}))
+		}))
+		p.endsWith()
+	})
+}
+
+func TestIdleTimeoutSparesAConnectionThatWaitsForItsRate(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		now := r.clock()
+		r.clock = func() time.Duration { return now }
+		p, _ := r.accept("tcp", Config{IdleTimeout: time.Minute})
+		shared := NewRate(1)
+		shared.reserve(3600) // by others
+		p.Throttle(Write, shared)
+		p.write([]byte("x"))
+		for range 10 {
+			now += time.Minute
+			check(r.t, errors.Join(r.Run(NoWait), r.Run(NoWait)))
+		}
+		r.require(!p.closed && p.Buffered() == 1, "closed with %v", p.reason)
+	})
+}

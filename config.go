@@ -22,7 +22,8 @@ type Config struct {
 	OnOpen func(c *Conn)
 	// OnMessage gets each message, which is valid only until it returns.
 	OnMessage func(c *Conn, msg []byte)
-	// OnDrain runs whenever all that was written has been handed to the kernel.
+	// OnDrain runs whenever all that was written has been handed to the kernel, or
+	// dropped because the socket has failed.
 	OnDrain func(c *Conn)
 	// OnEOF runs after the last message, once the peer has finished sending and the
 	// connection is not paused. Writing still works. Nil closes the connection.

@@ -85,7 +85,7 @@ func (c *Conn) CloseWrite() error {
 	return nil
 }
 
-// Abort ends the connection now, drops its output, and resets the peer, so that it does
+// Abort ends the connection now, drops its output, and resets a TCP peer, so that it does
 // not take the stream for whole. OnClose gets the reason, or [net.ErrClosed] for nil.
 func (c *Conn) Abort(reason error) {
 	if !c.is(connecting | ended) {
@@ -130,7 +130,7 @@ func (c *Conn) finishOutput() {
 	// When the descriptor is about to be closed, that sends the FIN.
 	if flushed && !c.is(finSent) && (!c.is(closing) || !c.mayEnd(c.undelivered())) {
 		c.set(finSent)
-		c.extras().trailer++                       // the kernel counts the FIN as a byte
+		c.extras().trailer += finSize
 		_ = unix.Shutdown(c.io.Fd(), unix.SHUT_WR) // if the socket has failed, the poll says so
 	}
 	if c.is(closing | detaching) {

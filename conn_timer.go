@@ -41,6 +41,8 @@ func (c *Conn) expired() {
 		c.checkClose()
 	case c.queued() == 0 && !c.is(broken) && (c.is(paused) || session != nil && session.owesReply()):
 		c.touch()
+	case c.extra.reading.waiting() || c.extra.writing.waiting():
+		c.touch()
 	case c.progressed() && c.extra.left > 0: // the kernel drains its queue without telling
 		c.touch()
 	default:

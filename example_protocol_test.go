@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/ev/ev"
@@ -265,4 +266,26 @@ func ExampleDecode_gob() {
 	_ = loop.Dial("tcp", addr, nil).WriteFrame(frame.Bytes())
 	_ = loop.Run(ev.UntilDone)
 	// Output: {X:1 Y:2}
+}
+
+func ExampleFetch_streaming() {
+	loop, _ := ev.New(ev.Options{})
+	defer loop.Close()
+	server, _ := loop.Listen("tcp", "127.0.0.1:0", ev.HTTPServer(func(w ev.Reply, r *ev.Request) {
+		_ = w.Send(200, bytes.ToUpper(r.Body))
+	}))
+
+	var received bytes.Buffer
+	fetch := &ev.Fetch{
+		Method: "POST",
+		URL:    "http://" + server.Addr().String(),
+		Upload: strings.NewReader("any reader, of any length"),
+		OnBody: func(r *ev.Response) { received.Write(r.Body) }, // piece by piece
+	}
+	_ = loop.NewHTTPClient(nil).Do(context.Background(), fetch, func(_ *ev.Response, err error) {
+		fmt.Println(received.String(), err)
+		_ = server.Close()
+	})
+	_ = loop.Run(ev.UntilDone)
+	// Output: ANY READER, OF ANY LENGTH <nil>
 }

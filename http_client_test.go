@@ -15,6 +15,8 @@ import (
 	"testing"
 	"testing/iotest"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // A fetched is a copy of what the final callback of a request got.
@@ -349,5 +351,48 @@ func TestHTTPClientVerifiesAnHTTPSServer(t *testing.T) {
 		if _, ok := errors.AsType[*tls.CertificateVerificationError](err); !ok {
 			t.Errorf("an unknown certificate gave %v", err)
 		}
+	})
+}
+
+func TestHTTPClientNoticesWhatHappenedBetweenRuns(t *testing.T) {
+	for name, farewell := range map[string]string{"close": "", "408": "HTTP/1.1 408 Timeout\r\nContent-Length: 0\r\n\r\n"} {
+		t.Run(name, func(t *testing.T) {
+			eachConnRig(t, func(r connRig) {
+				var served *Conn
+				far := newLoop(r.t)
+				addr := serveInBackground(r.t, far, HTTPServer(func(w Reply, _ *Request) { served = w.Conn(); _ = w.Send(200, nil) }))
+				hc := r.NewHTTPClient(nil)
+				post := func() {
+					check(r.t, hc.Do(context.Background(), &Fetch{Method: "POST", URL: "http://" + addr}, func(got *Response, err error) {
+						if err != nil || got.Status != 200 {
+							r.t.Errorf("got %v, %v", got, err)
+						}
+					}))
+					check(r.t, r.Run(UntilDone))
+				}
+				post()
+				check(r.t, far.Call(func() { _, _ = served.Write([]byte(farewell)); _ = served.Close() }))
+				_, _ = unix.Poll([]unix.PollFd{{Fd: r.streams().conns.io.fd, Events: unix.POLLIN}}, int(patience.Milliseconds()))
+				post()
+			})
+		})
+	}
+}
+
+func TestHTTPClientRefusesABodyThatTLSDidNotEnd(t *testing.T) { // RFC 9112, 9.8
+	eachConnRig(t, func(r connRig) {
+		server, client := localTLS(0)
+		addr, next := acceptWires(r.t)
+		var outcome error
+		done := false
+		check(r.t, r.NewHTTPClient(&Config{TLS: client}).Do(context.Background(), &Fetch{URL: "https://" + addr},
+			func(_ *Response, err error) { done, outcome = true, err }))
+		raw := next()
+		peer := r.peer(tls.Server(raw.Conn, server))
+		peer.receives([]byte("GET"))
+		peer.say("HTTP/1.1 200 OK\r\n\r\nthe first hal")
+		raw.halfClose()
+		r.until(func() bool { return done })
+		mustMatch(r.t, outcome, io.ErrUnexpectedEOF)
 	})
 }

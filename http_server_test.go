@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"bytes"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -11,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // describeRequest answers with the request's method, target, host and body.
@@ -514,5 +517,22 @@ func TestHTTPServerMovesTrickledInputOnlyAFewTimes(t *testing.T) {
 		if searched > len(input) || bodies > 10 {
 			t.Errorf("%d bytes were searched as %d, and the body had %d buffers", len(input), searched, bodies)
 		}
+	})
+}
+
+func TestHTTPHeaderTimeoutSparesTheRepliesBeforeIt(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		r.streams().timeouts.header = 10 * time.Millisecond
+		body := bulk()[:200<<10] // less than HighWater
+		var c *Conn
+		peer := r.connect(r.listen("unix", HTTPServer(func(w Reply, _ *Request) {
+			c = w.Conn()
+			check(r.t, unix.SetsockoptInt(c.io.Fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10))
+			check(r.t, w.Send(200, body))
+		})).Addr())
+		peer.say("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nx\r\n") // RFC 9112, 2.2
+		r.until(func() bool { return c != nil && c.is(closing|ended) })
+		got, err := peer.rest()
+		r.require(err == nil && bytes.HasSuffix(got, body), "got %d bytes of over %d, %v", len(got), len(body), err)
 	})
 }

@@ -91,6 +91,8 @@ func (t *throttle) allow(waiting int) int {
 
 func (t *throttle) spend(n int) { t.credit = max(t.credit-n, 0) }
 
+func (t *throttle) waiting() bool { return t != nil && t.timer.Active() }
+
 func (t *throttle) stop() {
 	if t != nil {
 		t.timer.Stop()

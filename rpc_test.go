@@ -340,3 +340,37 @@ func TestRPCCallsFailWhenTheProtocolChanges(t *testing.T) {
 		}
 	})
 }
+
+func TestRPCOpenBatchesShareMaxBuffered(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		cfg, held := RPC(), 0
+		cfg.MaxBuffered = 1 << 20
+		reasons := reportCloses(cfg)
+		Handle(cfg, "wait", func(*Conn, any, func(any, error)) { held++ })
+		const batches = 20 // each has 400 kB of responses
+		batch := "[" + strings.Repeat("1,", 5000) + `{"jsonrpc":"2.0","method":"wait","id":1}]` + "\n"
+		sent := r.connect(r.listen("tcp", cfg).Addr()).startSending([]byte(strings.Repeat(batch, batches)))
+		r.until(func() bool { return len(reasons) > 0 || held == batches })
+		r.require(held < batches, "%d MB of responses are waiting", batches*4/10)
+		mustMatch(r.t, <-reasons, ErrOverflow)
+		_ = sent() // it may have been reset
+	})
+}
+
+func TestSetConfigAfterBadInputCloses(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		cfg := RPC()
+		cfg.MaxMessage = 100
+		var c *Conn
+		Handle(cfg, "wait", func(conn *Conn, _ any, _ func(any, error)) { c = conn })
+		peer := r.connect(r.listen("tcp", cfg).Addr())
+		peer.say(fmt.Sprintf(`{"jsonrpc":"2.0","method":"wait","id":1}`+"\n%200s\n", ""))
+		r.until(func() bool { return c != nil && c.is(rejected) })
+		next := new(Config)
+		reasons := reportCloses(next)
+		c.SetConfig(next)
+		peer.halfClose()
+		r.settle()
+		r.require(len(reasons) == 1 && errors.Is(<-reasons, ErrTooLarge), "the connection is stranded")
+	})
+}

@@ -427,3 +427,24 @@ func TestAChildProcessInheritsNoDescriptor(t *testing.T) {
 		mustEqual(r.t, inherited(r.t), before)
 	})
 }
+
+func TestShutdownTimeoutIsTheReasonOfAStalledClose(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, _ := r.accept("tcp", Config{HighWater: -1})
+		p.write(bulk())
+		p.server.Shutdown(50*time.Millisecond, nil)
+		r.until(func() bool { return p.closed })
+		mustMatch(r.t, p.reason, os.ErrDeadlineExceeded)
+	})
+}
+
+func TestASecondShutdownCanShortenTheFirst(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, _ := r.accept("tcp", Config{OnShutdown: stayOpen})
+		p.server.Shutdown(-1, nil)
+		p.server.Shutdown(0, nil)
+		r.settle()
+		r.require(p.closed, "the connection is still open")
+		p.endsWith(os.ErrDeadlineExceeded)
+	})
+}

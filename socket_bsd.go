@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+const finSize = 0 // what a FIN adds to unacknowledged
+
 func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()

@@ -10,7 +10,10 @@ import (
 
 // These calls are raw because package unix allocates for addresses and vectors.
 
-const keepAliveIdle = unix.TCP_KEEPIDLE
+const (
+	keepAliveIdle = unix.TCP_KEEPIDLE
+	finSize = 1 // what a FIN adds to unacknowledged
+)
 
 // A rawAddr is a sockaddr_in or a sockaddr_in6.
 type rawAddr [unix.SizeofSockaddrInet6]byte

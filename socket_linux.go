@@ -12,7 +12,7 @@ import (
 
 const (
 	keepAliveIdle = unix.TCP_KEEPIDLE
-	finSize = 1 // what a FIN adds to unacknowledged
+	finSize       = 1 // what a FIN adds to unacknowledged
 )
 
 // A rawAddr is a sockaddr_in or a sockaddr_in6.

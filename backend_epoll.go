@@ -130,7 +130,7 @@ func (b *epollBackend) poll(wait time.Duration) error {
 	for _, fd := range b.always {
 		l.fdEvent(fd, Read|Write)
 	}
-	if b.ready == len(b.events) && b.ready < 4096 { // beyond that, epoll takes them in turns
+	if b.ready == len(b.events) && b.ready < 1024 { // beyond that, epoll takes them in turns
 		b.events = make([]unix.EpollEvent, 2*b.ready)
 	}
 	if stale {

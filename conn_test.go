@@ -347,6 +347,8 @@ func TestNoCallWaitsForTheLoopInsideACallback(t *testing.T) {
 						if name == where && dialed == nil {
 							dialed = r.dial(target.Addr(), Config{})
 							check(r.t, r.Lookup(context.Background(), nil, "127.0.0.1", func([]netip.Addr, error) { finished++ }))
+							rpc := r.Dial("tcp", target.Addr().String(), RPC())
+							check(r.t, Invoke(context.Background(), rpc, "any", nil, func(any, error) { finished++ }))
 							c.server.Shutdown(patience, func() { finished++ })
 							check(r.t, r.Close())
 							r.require(finished == 0 && !dialed.closed, "a callback ran inside its cause")
@@ -362,7 +364,7 @@ func TestNoCallWaitsForTheLoopInsideACallback(t *testing.T) {
 				peer.say("x")
 				peer.halfClose()
 				check(r.t, r.Run(UntilDone))
-				r.require(finished == 2 && dialed.closed, "%d finished; the dial closed: %v", finished, dialed.closed)
+				r.require(finished == 3 && dialed.closed, "%d finished; the dial closed: %v", finished, dialed.closed)
 			})
 		})
 	}

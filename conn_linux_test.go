@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -183,4 +184,21 @@ func TestTheRingMakesEachTransferAndKeepsNone(t *testing.T) {
 		_, errno := send(int32(pair[1]), []byte{0})
 		mustEqual(t, errno, unix.EPIPE)
 	}
+}
+
+func TestSignalsDoNotFailADialInProgress(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		addr := r.fullBacklog(unix.AF_INET, loopbackSockaddr())
+		p := r.dial(addr, Config{Dialer: &net.Dialer{Timeout: 50 * time.Millisecond}})
+		r.until(func() bool {
+			threads, err := os.ReadDir("/proc/self/task") // any of them may be the one that connects
+			check(r.t, err)
+			for _, thread := range threads {
+				id, _ := strconv.Atoi(thread.Name())
+				_ = unix.Tgkill(os.Getpid(), id, unix.SIGURG)
+			}
+			return p.closed
+		})
+		p.endsWith(os.ErrDeadlineExceeded)
+	})
 }

@@ -34,18 +34,27 @@ func (c *Conn) touch() {
 }
 
 func (c *Conn) expired() {
-	switch session := c.config().session; {
+	switch {
 	case c.is(handshaking):
 		c.end(fmt.Errorf("ev: TLS handshake: %w", os.ErrDeadlineExceeded))
 	case c.is(closing | detaching):
 		c.checkClose()
-	case c.queued() == 0 && !c.is(broken) && (c.is(paused) || session != nil && session.owesReply()):
-		c.touch()
-	case c.extra.reading.waiting() || c.extra.writing.waiting():
-		c.touch()
-	case c.progressed() && c.extra.left > 0: // the kernel drains its queue without telling
+	case c.onlySeemsIdle():
 		c.touch()
 	default:
 		c.drop(fmt.Errorf("ev: connection idle: %w", os.ErrDeadlineExceeded))
 	}
+}
+
+// onlySeemsIdle reports whether the silence is this end's doing, or no silence at all.
+func (c *Conn) onlySeemsIdle() bool {
+	session := c.config().session
+	keepsPeerWaiting := c.is(paused) || session != nil && session.owesReply()
+	if keepsPeerWaiting && c.queued() == 0 && !c.is(broken) {
+		return true
+	}
+	if c.extra.reading.waiting() || c.extra.writing.waiting() {
+		return true
+	}
+	return c.progressed() && c.extra.left > 0 // the kernel drains its queue without telling
 }

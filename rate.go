@@ -83,7 +83,7 @@ func (t *throttle) allow(waiting int) int {
 			t.timer.Reset(wait)
 		}
 	}
-	if t.timer.Active() {
+	if t.waiting() {
 		return 0
 	}
 	return min(waiting, t.credit)

@@ -13,7 +13,7 @@ type Async struct {
 // NewAsync returns an inactive watcher that calls fn after [Async.Send].
 func (l *Loop) NewAsync(fn func(*Async)) *Async {
 	a := &Async{fn: fn}
-	a.loop, a.kind = l, a
+	a.loop, a.kind = l, asyncKind
 	return a
 }
 
@@ -40,10 +40,6 @@ func (a *Async) receive() {
 		a.Feed(0)
 	}
 }
-
-func (a *Async) start()        { a.activate() }
-func (a *Async) stop()         {}
-func (a *Async) invoke(Events) { a.fn(a) }
 
 // Go runs work on a new goroutine, and then done with its result on the loop. It keeps
 // Run alive until then. If the loop is closed first, done gets [net.ErrClosed] in

@@ -301,11 +301,11 @@ func TestIdleTimeout(t *testing.T) {
 		timer := p.extra.timer
 		for i := range 3 { // input postpones it
 			pass(59 * time.Second)
-			place := timer.link
+			place := timer.place
 			peer.say("x")
 			p.awaitInput(1)
 			pass(0)
-			r.require(p.received == i+1 && timer.link == place, "received %d; or the timer has moved in the wheel", p.received)
+			r.require(p.received == i+1 && timer.place == place, "received %d; or the timer has moved in the wheel", p.received)
 		}
 		p.Pause() // the silence is not the peer's fault, and Resume starts the count again
 		pass(time.Hour)

@@ -53,7 +53,7 @@ func (r connRig) bareClient(s *Server) int32 {
 
 func TestAnIdleConnectionCostsLittleMoreThanItsStruct(t *testing.T) {
 	const conns = 3000
-	if size := unsafe.Sizeof(Conn{}); size > 208 {
+	if size := unsafe.Sizeof(Conn{}); size > 192 {
 		t.Errorf("a Conn has %d bytes", size)
 	}
 	var limit unix.Rlimit

@@ -39,7 +39,7 @@ type Loop struct {
 
 	timers     wheel
 	unstamped  *block // started since the clock was last read
-	timerOrder uint64
+	timerOrder uint32
 
 	hooks [hookLists]list.List
 

@@ -57,7 +57,7 @@ func (l *Loop) newTask(fn func()) *Watcher {
 
 func (l *Loop) newHook(p Phase, fn func(*Watcher)) *hook {
 	h := &hook{fn: fn, phase: p}
-	h.loop, h.kind = l, h
+	h.loop, h.kind = l, hookKind
 	if p == Cleanup {
 		h.state = isUnreferenced
 	}
@@ -79,8 +79,6 @@ func (h *hook) stop() {
 	}
 	h.element, h.shut = nil, nil
 }
-
-func (h *hook) invoke(Events) { h.fn(&h.Watcher) }
 
 func (l *Loop) queueHooks(p Phase) {
 	for e := l.hooks[p].Front(); e != nil; e = e.Next() {

@@ -65,7 +65,7 @@ func (l *Loop) NewIO(fd int, ev Events, fn func(*IO, Events)) *IO {
 }
 
 func (w *IO) init(l *Loop, fd int, ev Events, state watcherState, fn func(*IO, Events)) {
-	w.loop, w.kind, w.state = l, w, state
+	w.loop, w.kind, w.state = l, ioKind, state
 	w.events, w.fn = ev, fn
 	w.fd = int32(min(max(fd, -1), math.MaxInt32)) // a wild number must not wrap to a real one
 }

@@ -127,7 +127,7 @@ func (l *Loop) invokePending() {
 		w := l.nextPending()
 		ev := w.revents
 		w.clearPending()
-		w.kind.invoke(ev)
+		w.invoke(ev)
 	}
 }
 

@@ -7,23 +7,34 @@ import "time"
 // It never fires early. The timers that one iteration starts count from a single reading
 // of the clock, taken just before the next poll. Those due together fire in the order of
 // their deadlines, then of their starts, and after I/O of the same priority. Once
-// 4,096 have fired in one iteration, those with later deadlines wait for the next.
+// some thousands have fired in one iteration, those with later deadlines wait for the next.
 type Timer struct {
 	Watcher
-	after  time.Duration
-	at     time.Duration // the deadline, on the loop's clock
-	order  uint64        // breaks ties
-	link   **Timer       // its place in the wheel, if any
-	repeat time.Duration
-	fn     func(*Timer)
+	fn    func(*Timer)
+	after time.Duration
+	at    time.Duration // the deadline, on the loop's clock
+	order uint32        // breaks ties; it wraps
+	place place         // in the wheel
+}
+
+// A repeater has what does not fit in a Timer's one cache line.
+type repeater struct {
+	Timer
+	interval time.Duration
 }
 
 // NewTimer returns an inactive timer that calls fn when after has passed since Start.
 // If repeat is positive it then does so at that interval, without drift, skipping the
 // ticks that it is too late for. Otherwise it is inactive by the time of the call.
 func (l *Loop) NewTimer(after, repeat time.Duration, fn func(*Timer)) *Timer {
-	t := &Timer{after: after, repeat: repeat, fn: fn}
-	t.loop, t.kind = l, t
+	var t *Timer
+	if repeat > 0 {
+		t = &(&repeater{interval: repeat}).Timer
+		t.state = isRepeating
+	} else {
+		t = new(Timer)
+	}
+	t.loop, t.kind, t.after, t.fn = l, timerKind, after, fn
 	return t
 }
 
@@ -35,13 +46,29 @@ func (l *Loop) newInternalTimer(fn func()) *Timer {
 
 // Reset starts the timer anew with another delay, and cancels its callback if that is
 // due. Pushing a deadline back is cheap enough to do for every message.
-func (t *Timer) Reset(after time.Duration) {
-	t.clearPending()
-	t.after = after
-	if t.Active() {
-		t.awaitStamp()
-	} else if !t.loop.closed {
-		t.start()
+func (t *Timer) Reset(after time.Duration) { t.start(after, true) }
+
+// start leaves the deadline to the next reading of the clock, as fdChange leaves a system
+// call to fdReify. It is kept to one short call, so that the cache misses of several overlap.
+func (t *Timer) start(after time.Duration, cancel bool) {
+	if cancel {
+		t.clearPending()
+	}
+	l := t.loop
+	if !t.Active() {
+		if l.closed {
+			return
+		}
+		t.activate()
+	}
+	l.timerOrder++
+	t.after, t.order = after, l.timerOrder
+	if t.state&isUnstamped == 0 {
+		t.state |= isUnstamped
+		l.timers.push(&l.unstamped, t)
+	}
+	if l.depth == 0 {
+		l.updateClock()
 	}
 }
 
@@ -67,34 +94,13 @@ func (t *Timer) Remaining() time.Duration {
 	}
 }
 
-func (t *Timer) start() {
-	t.activate()
-	t.awaitStamp()
-}
-
-func (t *Timer) stop()         { t.loop.timers.remove(t) }
-func (t *Timer) invoke(Events) { t.fn(t) }
-
-// awaitStamp leaves the deadline to the next reading of the clock, as fdChange leaves a
-// system call to fdReify.
-func (t *Timer) awaitStamp() {
-	l := t.loop
-	l.timerOrder++
-	t.order = l.timerOrder
-	if t.state&isUnstamped == 0 {
-		t.state |= isUnstamped
-		l.timers.push(&l.unstamped, t)
-	}
-	if l.depth == 0 {
-		l.updateClock()
-	}
-}
-
+// stampTimers goes from the newest to the oldest, which is steadily down through memory if
+// they were made in that order.
 func (l *Loop) stampTimers() {
 	for ; l.unstamped != nil; l.unstamped = l.timers.recycle(l.unstamped) {
 		b := l.unstamped
-		for i, t := range b.timers[:b.used] {
-			b.timers[i] = nil
+		for i := int(b.used) - 1; i >= 0; i-- {
+			t := b.timers[i]
 			t.state &^= isUnstamped
 			if t.Active() {
 				l.timers.schedule(t, deadline(l.now, t.after))
@@ -111,9 +117,10 @@ func deadline(from, delay time.Duration) time.Duration {
 // timersReify queues the timers that are due.
 func (l *Loop) timersReify() {
 	l.timers.expire(l.now, func(t *Timer) {
-		if t.repeat > 0 {
-			lastTick := l.now - (l.now-t.at)%t.repeat
-			l.timers.schedule(t, deadline(lastTick, t.repeat))
+		if t.state&isRepeating != 0 {
+			interval := as[repeater](&t.Watcher).interval
+			lastTick := l.now - (l.now-t.at)%interval
+			l.timers.schedule(t, deadline(lastTick, interval))
 		} else {
 			t.deactivate()
 		}

@@ -1,26 +1,43 @@
 package ev
 
+import "unsafe"
+
 // A Watcher is what all kinds of watcher have in common. It is made inactive, is active
 // from Start to Stop, and is pending from an event until its callback begins. The loop
-// keeps no pointer to a watcher that is neither, so there is nothing to free.
+// keeps no pointer to a watcher that is neither, so there is nothing to free. It must not be copied.
 type Watcher struct {
+	_ noCopy
+
 	// Data is the user's.
 	Data any
 
 	loop     *Loop
-	kind     kind
 	position uint32 // in its queue, while pending or later
+	kind     kind
 	state    watcherState
 	priority int8
 	revents  Events // gathered while pending or later
 }
 
-// A kind is the part of a watcher that knows its source of events and its callback.
-type kind interface {
-	start() // calls activate, unless it fails
-	stop()
-	invoke(Events)
-}
+// A kind says what a Watcher is the first field of. An interface would say it in 16 more
+// bytes, and then a timer would not fit in a cache line.
+type kind uint8
+
+const (
+	timerKind kind = iota
+	ioKind
+	hookKind
+	asyncKind
+)
+
+// as returns the whole of a watcher.
+func as[T Timer | repeater | IO | hook | Async](w *Watcher) *T { return (*T)(unsafe.Pointer(w)) }
+
+// noCopy has go vet report a copy, which as would take for the original.
+type noCopy struct{}
+
+func (*noCopy) Lock()   {}
+func (*noCopy) Unlock() {}
 
 type watcherState uint8
 
@@ -32,6 +49,7 @@ const (
 	isInternal  // the package's own: keeps no Run alive and is not counted
 	isImmediate // an internal IO that is called from the poll, without being queued
 	isUnstamped // a timer that is in Loop.unstamped
+	isRepeating // a timer that is part of a repeater
 )
 
 const (
@@ -41,17 +59,49 @@ const (
 
 // Start makes the watcher active, unless it is so already or its loop is closed.
 func (w *Watcher) Start() {
-	if !w.Active() && !w.loop.closed {
-		w.kind.start()
+	if w.Active() || w.loop.closed {
+		return
+	}
+	switch w.kind {
+	case timerKind:
+		as[Timer](w).start(as[Timer](w).after, false)
+	case ioKind:
+		as[IO](w).start()
+	case hookKind:
+		as[hook](w).start()
+	case asyncKind:
+		w.activate()
 	}
 }
 
 // Stop makes the watcher inactive and cancels its callback if that is due.
 func (w *Watcher) Stop() {
 	w.clearPending()
-	if w.Active() {
-		w.deactivate()
-		w.kind.stop()
+	if !w.Active() {
+		return
+	}
+	w.deactivate()
+	switch w.kind {
+	case timerKind:
+		w.loop.timers.remove(as[Timer](w))
+	case ioKind:
+		as[IO](w).stop()
+	case hookKind:
+		as[hook](w).stop()
+	}
+}
+
+// invoke runs the callback of a watcher that was pending.
+func (w *Watcher) invoke(ev Events) {
+	switch w.kind {
+	case timerKind:
+		as[Timer](w).fn(as[Timer](w))
+	case ioKind:
+		as[IO](w).invoke(ev)
+	case hookKind:
+		as[hook](w).fn(w)
+	case asyncKind:
+		as[Async](w).fn(as[Async](w))
 	}
 }
 
@@ -66,8 +116,10 @@ func (w *Watcher) Pending() bool { return w.state&(isPending|isLater) != 0 }
 // of ev; pass 0 to the others.
 func (w *Watcher) Feed(ev Events) {
 	w.revents |= ev
-	if w.state&isPending == 0 {
+	if w.state&isLater != 0 {
 		w.dequeue()
+	}
+	if w.state&isPending == 0 {
 		w.enqueue(false)
 	}
 }

@@ -10,22 +10,21 @@ import (
 // A wheel orders timers exactly, to the nanosecond, at a cost that does not depend on
 // their number. It is a radix heap: a deadline is read as digits in base 64, and a timer
 // waits in the slot named by its highest digit that differs from base. When that slot's
-// turn comes, base moves up to it and its timers fall to lower levels.
+// turn comes, base moves up to it, the timers that are due are sorted, and the rest fall to
+// lower levels.
 //
 // A timer may wait in a slot earlier than its deadline; it is then merely filed again.
 // One that stops leaves a hole, so stopping touches no other timer.
 type wheel struct {
 	base        time.Duration // no deadline is earlier
 	levels      uint16        // bit i is set if occupied[i] is not 0
+	live, holes int
+	blocks      [][]*Timer // by number; a slice, unlike a pointer, is not fetched to be checked for nil
+	spare       *block
+	due, sorted []entry
+	fetched     [blockSize]time.Duration // the deadlines of the block being refiled
 	occupied    [wheelLevels]uint64
 	slots       [wheelLevels][1 << digitBits]slot
-	live, holes int
-	spare       *block
-	ties        []*Timer
-	fetched     [blockSize]struct { // of the block being refiled
-		at     time.Duration
-		header watcherState // read only to have it in the cache
-	}
 }
 
 type slot struct {
@@ -37,8 +36,17 @@ type slot struct {
 // many of them from memory at once.
 type block struct {
 	next   *block
-	used   int
+	first  place
+	used   uint32
 	timers [blockSize]*Timer
+}
+
+// A place is a block's number times 64, plus an index in it, plus 1. So 0 is nowhere.
+type place uint32
+
+type entry struct {
+	at    time.Duration
+	timer *Timer
 }
 
 const (
@@ -52,18 +60,17 @@ const (
 
 // schedule sets t's deadline. Pushing one back only stores the number.
 func (w *wheel) schedule(t *Timer, at time.Duration) {
-	stays := t.link != nil && at >= t.at
-	t.at = at
-	if !stays {
-		w.remove(t)
-		w.live++
+	if t.place == 0 || at < t.at {
 		w.file(t, at)
 	}
+	t.at = at
 }
 
 // file puts t in its slot. The remainders of shift counts, here and in refile, change no
 // value: they spare the compiler's checks for an overlong shift.
 func (w *wheel) file(t *Timer, at time.Duration) {
+	w.remove(t)
+	w.live++
 	level := uint(bits.Len64(uint64(at^w.base)|1)-1) / digitBits
 	digit := uint(at>>(level*digitBits%64)) % (1 << digitBits)
 	s := &w.slots[level][digit]
@@ -73,28 +80,29 @@ func (w *wheel) file(t *Timer, at time.Duration) {
 		w.levels |= 1 << (level % 16)
 	}
 	s.earliest = min(s.earliest, at)
-	t.link = w.push(&s.top, t)
+	t.place = w.push(&s.top, t)
 }
 
-// push adds t to a stack of blocks, and returns its place.
-func (w *wheel) push(top **block, t *Timer) **Timer {
+// push adds t to a stack of blocks.
+func (w *wheel) push(top **block, t *Timer) place {
 	b := *top
 	if b == nil || b.used == blockSize {
 		b = w.spare
 		if b == nil {
-			b = new(block)
+			b = &block{first: place(len(w.blocks)*64 + 1)}
+			w.blocks = append(w.blocks, b.timers[:])
 		}
 		w.spare = b.next
 		b.next, *top = *top, b
 	}
-	place := &b.timers[b.used]
-	*place = t
+	b.timers[b.used] = t
 	b.used++
-	return place
+	return b.first + place(b.used-1)
 }
 
-// recycle takes back a block whose places are all nil, and returns the one below it.
+// recycle takes back a block, and returns the one below it.
 func (w *wheel) recycle(b *block) (next *block) {
+	clear(b.timers[:b.used])
 	next = b.next
 	b.used = 0
 	b.next, w.spare = w.spare, b
@@ -102,16 +110,17 @@ func (w *wheel) recycle(b *block) (next *block) {
 }
 
 func (w *wheel) remove(t *Timer) {
-	if t.link != nil {
-		*t.link, t.link = nil, nil
+	if t.place != 0 {
+		w.blocks[t.place/64][t.place%64-1] = nil
+		t.place = 0
 		w.live--
 		w.holes++
 	}
 }
 
-// refile empties a slot. Its timers are filed again, or put in ties if they are due by the
+// refile empties a slot. Its timers are filed again, or put in due if they are so by the
 // given time.
-func (w *wheel) refile(level, digit int, due time.Duration) {
+func (w *wheel) refile(level, digit int, by time.Duration) {
 	s := &w.slots[level][digit]
 	top := s.top
 	s.top = nil
@@ -122,20 +131,21 @@ func (w *wheel) refile(level, digit int, due time.Duration) {
 	for b := top; b != nil; b = w.recycle(b) {
 		for i, t := range b.timers[:b.used] { // a loop this short has all its loads under way at once
 			if t != nil {
-				w.fetched[i].at, w.fetched[i].header = t.at, t.state
+				w.fetched[i] = t.at
 			}
 		}
-		for i, t := range b.timers[:b.used] {
-			b.timers[i] = nil
-			switch {
-			case t == nil:
+		for i := int(b.used) - 1; i >= 0; i-- {
+			t := b.timers[i]
+			if t == nil {
 				w.holes--
-			case w.fetched[i].at > due:
-				w.file(t, w.fetched[i].at)
-			default:
-				t.link = nil
-				w.ties = append(w.ties, t)
-				w.live--
+				continue
+			}
+			t.place = 0
+			w.live--
+			if at := w.fetched[i]; at > by {
+				w.file(t, at)
+			} else {
+				w.due = append(w.due, entry{at, t})
 			}
 		}
 	}
@@ -153,7 +163,7 @@ func (w *wheel) compact() {
 	}
 }
 
-// first returns the place of the earliest slot of a wheel that is not empty.
+// first returns the position of the earliest slot of a wheel that is not empty.
 func (w *wheel) first() (level, digit int) {
 	level = bits.TrailingZeros16(w.levels)
 	return level, bits.TrailingZeros64(w.occupied[level])
@@ -171,22 +181,70 @@ func (w *wheel) earliest() time.Duration {
 // expire takes out the timers that are due at now, and passes them to fire in order.
 func (w *wheel) expire(now time.Duration, fire func(*Timer)) {
 	w.compact()
-	for fired := 0; w.live > 0 && fired < timerBatch; {
+	from := w.earliest()
+	for len(w.due) < timerBatch && w.earliest() <= now {
 		level, digit := w.first()
-		earliest := w.slots[level][digit].earliest
-		if earliest > now {
-			return
+		s := &w.slots[level][digit]
+		w.base = s.earliest
+		if !s.holdsOver(timerBatch) { // all that is due of it goes at once
+			w.base = min(now, w.base|(1<<(level*digitBits)-1))
 		}
-		w.base = earliest
-		w.refile(level, digit, earliest)
-		if len(w.ties) > 1 {
-			slices.SortFunc(w.ties, func(a, b *Timer) int { return cmp.Compare(a.order, b.order) })
-		}
-		for i, t := range w.ties {
-			w.ties[i] = nil
-			fire(t)
-		}
-		fired += len(w.ties)
-		w.ties = w.ties[:0]
+		w.refile(level, digit, w.base)
 	}
+	w.sortDue(from)
+	for _, e := range w.due {
+		fire(e.timer)
+	}
+	clear(w.due)
+	if w.due = w.due[:0]; cap(w.due) > 4*timerBatch {
+		w.due, w.sorted = nil, nil // a crowd with one deadline must not cost its memory for ever
+	}
+}
+
+func (s *slot) holdsOver(n int) bool {
+	for b := s.top; b != nil && n >= 0; b = b.next {
+		n -= int(b.used)
+	}
+	return n < 0
+}
+
+// sortDue sorts by deadline, from the given time to base, and then by start. A radix sort
+// has none of the branches that a processor cannot predict.
+func (w *wheel) sortDue(from time.Duration) {
+	if len(w.due) < 32 {
+		slices.SortFunc(w.due, entry.compare)
+		return
+	}
+	for shift := uint(0); (w.base-from)>>shift != 0; shift += 8 {
+		unsorted, sorted := w.due, slices.Grow(w.sorted[:0], len(w.due))[:len(w.due)]
+		digit := func(e entry) uint8 { return uint8((e.at - from) >> (shift % 64)) }
+		var next [256]int
+		for _, e := range unsorted {
+			next[digit(e)]++
+		}
+		sum := 0
+		for d, count := range next[:] {
+			next[d], sum = sum, sum+count
+		}
+		for _, e := range unsorted {
+			sorted[next[digit(e)]] = e
+			next[digit(e)]++
+		}
+		clear(unsorted)
+		w.due, w.sorted = sorted, unsorted
+	}
+	for rest := w.due; len(rest) > 0; {
+		ties := 1
+		for ties < len(rest) && rest[ties].at == rest[0].at {
+			ties++
+		}
+		if ties > 1 {
+			slices.SortFunc(rest[:ties], entry.compare)
+		}
+		rest = rest[ties:]
+	}
+}
+
+func (a entry) compare(b entry) int {
+	return cmp.Or(cmp.Compare(a.at, b.at), int(int32(a.timer.order-b.timer.order)))
 }

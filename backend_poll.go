@@ -44,8 +44,8 @@ func (b *pollBackend) poll(wait time.Duration) error {
 	if wait > 0 || l.outOfBreath() {
 		runtime.Gosched()
 	}
-	if wait > 0 { // the others' turn has used up some of it
-		wait = max(min(wait, longestWait)-(l.clock()-l.now), 0)
+	if wait > 0 && wait != never { // the others' turn has used up some of it
+		wait = max(wait-(l.clock()-l.now), 0)
 	}
 	ready, err := pollFor(b.fds, wait)
 	if err != nil && err != unix.EINTR {

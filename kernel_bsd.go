@@ -16,6 +16,7 @@ var backends = []backendChoice{{"poll", 0, openPoll}}
 const pollPeerClosed = 0
 
 func pollFor(fds []unix.PollFd, wait time.Duration) (int, error) {
+	wait = min(wait, longestWait)
 	return unix.Poll(fds, int((wait+time.Millisecond-1)/time.Millisecond)) // up, or the loop spins
 }
 

@@ -33,7 +33,10 @@ func openEpollWithRing(l *Loop) (backend, error) {
 }
 
 func pollFor(fds []unix.PollFd, wait time.Duration) (int, error) {
-	timeout := unix.NsecToTimespec(int64(wait))
+	if wait == never { // spares the kernel a timer
+		return unix.Ppoll(fds, nil, nil)
+	}
+	timeout := unix.NsecToTimespec(int64(min(wait, longestWait)))
 	return unix.Ppoll(fds, &timeout, nil)
 }
 

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -55,13 +56,16 @@ func main() {
 }
 
 func (c *cat) run() (err error) {
-	// Blocked on stdin or stdout, a goroutine keeps its scheduler slot for a while.
-	runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 3))
 	logs := slog.DiscardHandler
 	if c.verbose { // only the log tells of a client whose handshake failed
 		logs = slog.NewTextHandler(os.Stderr, nil)
 	}
-	if c.loop, err = ev.New(ev.Options{Logger: slog.New(logs)}); err != nil {
+	settings := ev.Options{Logger: slog.New(logs)}
+	if !c.echo { // for a few descriptors, poll on one thread has the cheapest wake-up
+		settings.Backend = cmp.Or(os.Getenv("EV_BACKEND"), "poll")
+		runtime.GOMAXPROCS(1)
+	}
+	if c.loop, err = ev.New(settings); err != nil {
 		return err
 	}
 	defer c.loop.Close()

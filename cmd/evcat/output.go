@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 
@@ -8,69 +9,92 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// An output writes stdout with two buffers: the loop fills one while ev.Go writes the
-// other. That keeps Run alive, so the program cannot end before its last byte is out.
+// An output writes stdout. Whatever waits keeps Run alive, so the program cannot end before
+// its last byte is out.
 type output struct {
 	loop    *ev.Loop
-	instant bool // stdout has no reader to wait for, so the loop writes it and saves a copy
+	watcher *ev.IO
+	instant bool // stdout has no reader to wait for
+	moved   meter
 	onError func(error)
 	onRoom  func() // it is no longer full
 
-	waiting, spare []byte
-	busy           bool // for good, once a write has failed
+	waiting, spare *bytes.Buffer // the loop fills one while ev.Go may be writing the other
+	busy           bool          // for good, once a write has failed
 	closing        bool
 }
 
 func newOutput(loop *ev.Loop, onError func(error)) *output {
 	info, err := os.Stdout.Stat()
 	null, _ := os.Stat(os.DevNull)
-	return &output{loop: loop, onError: onError, instant: err == nil && (info.Mode().IsRegular() || os.SameFile(info, null))}
+	out := &output{loop: loop, onError: onError, waiting: new(bytes.Buffer), spare: new(bytes.Buffer)}
+	out.instant = err == nil && (info.Mode().IsRegular() || os.SameFile(info, null))
+	out.watcher = loop.NewIO(stdout, ev.Write, func(*ev.IO, ev.Events) { out.flush() })
+	return out
 }
 
 // write queues p. The caller is to hold back more for as long as the output is full.
 func (out *output) write(p []byte) {
-	if !out.instant {
-		out.waiting = append(out.waiting, p...)
-		out.flush()
-	} else if err := writeStdout(p); err != nil {
-		out.onError(err)
+	if out.instant {
+		if err := writeStdout(p); err != nil {
+			out.onError(err)
+		}
+		return
 	}
+	out.moved.count(stdout, len(p))
+	if !out.busy && out.waiting.Len() == 0 {
+		p = p[writeNow(p):]
+	}
+	out.waiting.Write(p)
+	out.watch()
 }
 
-func (out *output) full() bool { return len(out.waiting) >= chunkSize }
+func (out *output) full() bool { return out.waiting.Len() >= chunkSize }
 
 // close closes stdout after what is queued, so that its reader hears of the peer's EOF
 // even if stdin stays open.
 func (out *output) close() {
 	out.closing = true
-	out.flush()
+	out.watch()
 }
 
-func (out *output) flush() {
+func (out *output) watch() {
 	switch {
-	case out.busy:
-	case len(out.waiting) > 0:
-		batch := out.waiting
-		out.waiting, out.busy = out.spare, true
-		_ = ev.Go(out.loop, func() ([]byte, error) { return batch[:0], writeStdout(batch) }, out.flushed)
-	case out.closing:
+	case out.busy || out.waiting.Len() == 0 && !out.closing:
+		out.watcher.Stop()
+	case out.waiting.Len() > 0:
+		out.watcher.Start()
+	default:
 		out.closing = false
-		if err := os.Stdout.Close(); err != nil {
-			out.onError(err)
+		if err := out.watcher.Close(); err != nil {
+			out.onError(fmt.Errorf("stdout: %w", err))
 		}
 	}
 }
 
-func (out *output) flushed(spare []byte, err error) {
+// flush is called when stdout is ready.
+func (out *output) flush() {
+	wasFull := out.full()
+	if n := writeNow(out.waiting.Bytes()); n > 0 {
+		out.waiting.Next(n)
+	} else {
+		batch := out.waiting
+		out.waiting, out.busy = out.spare, true
+		makeRoomToBlock()
+		_ = ev.Go(out.loop, func() (*bytes.Buffer, error) { return batch, writeStdout(batch.Next(batch.Len())) }, out.flushed)
+	}
+	if out.watch(); wasFull && !out.full() {
+		out.onRoom()
+	}
+}
+
+func (out *output) flushed(spare *bytes.Buffer, err error) {
 	if err != nil {
 		out.onError(err)
 		return
 	}
-	wasFull := out.full()
 	out.spare, out.busy = spare, false
-	if out.flush(); wasFull {
-		out.onRoom()
-	}
+	out.watch()
 }
 
 func writeStdout(p []byte) error {

@@ -29,6 +29,19 @@ func socketChannel(t rig, _ bool) (near, far int) {
 	return fds[0], fds[1]
 }
 
+// fifoChannel makes a named pipe, which unlike a plain one cannot be asked not to wait.
+func fifoChannel(t rig, forStdin bool) (near, far int) {
+	path := t.TempDir() + "/fifo"
+	t.check(unix.Mkfifo(path, 0o600))
+	reader, err := unix.Open(path, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	t.check(err)
+	writer, err := unix.Open(path, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	if t.check(err); forStdin {
+		return reader, writer
+	}
+	return writer, reader
+}
+
 // terminalChannel makes a raw terminal, through which bytes pass unchanged.
 func terminalChannel(t rig, _ bool) (near, far int) {
 	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
@@ -55,7 +68,7 @@ func (t rig) open(c channel, forStdin, nonblocking bool) (near, far *os.File) {
 func TestEveryKindOfStdioWorksAndKeepsItsFlags(t *testing.T) {
 	eachBackend(t, func(t rig) {
 		address, data := t.echoServer(), bulk()[:300<<10]
-		for kind, c := range map[string]channel{"pipe": pipeChannel, "socket": socketChannel, "terminal": terminalChannel} {
+		for kind, c := range map[string]channel{"pipe": pipeChannel, "fifo": fifoChannel, "socket": socketChannel, "terminal": terminalChannel} {
 			for _, end := range []struct {
 				nonblocking bool
 				signal      os.Signal
@@ -84,6 +97,29 @@ func TestEveryKindOfStdioWorksAndKeepsItsFlags(t *testing.T) {
 				})
 			}
 		}
+	})
+}
+
+func TestOnlyBulkWidensThePipes(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		stdin, feed := t.open(pipeChannel, true, false)
+		stdout, printed := t.open(pipeChannel, false, false)
+		p := t.evcat(t.echoServer(), stdin, stdout)
+		widthsAfter := func(data string) (widths [2]int) {
+			go func() { _, _ = io.WriteString(feed, data) }()
+			t.expect(printed, data)
+			for i, f := range []*os.File{stdin, stdout} {
+				widths[i], _ = unix.FcntlInt(f.Fd(), unix.F_GETPIPE_SZ, 0)
+			}
+			return widths
+		}
+		usual := 16 * os.Getpagesize()
+		wide := max(usual, 512<<10)
+		if few, many := widthsAfter("x"), widthsAfter(strings.Repeat("y", 5<<20)); few != [2]int{usual, usual} || many != [2]int{wide, wide} {
+			t.Errorf("the pipes held %v bytes, and then %v", few, many)
+		}
+		t.check(feed.Close())
+		p.exits(0)
 	})
 }
 

@@ -16,6 +16,9 @@ const (
 	smallestInPlace = 32 << 10
 	// A packet's buffer is at most so many times what has arrived of it.
 	trust = 8
+	// After a packet too large for the loop's buffer, the next read gets one of its own, for
+	// as much again and a header. This is the logarithm of the largest.
+	largestGuess, headroom = 21, 4 << 10
 	// No connection moves more than this in each direction in one iteration.
 	largestBurst = 1 << 20
 )
@@ -71,11 +74,15 @@ func (c *Conn) readInto(share []byte) []byte {
 	if c.readThrottled() && !c.is(closing) {
 		return c.throttleRead(share)
 	}
-	if c.in == nil || c.is(filtered|closing) {
-		return share
-	}
 	lacking := int(c.need) - len(c.in.bytes())
-	size := min(lacking, len(c.in.room()), largestBurst)
+	switch {
+	case c.is(filtered|closing) || c.in == nil && c.share <= largestShare:
+		return share
+	case c.in == nil: // a large packet is likely, and so need not be copied; if not, deliver shrinks this
+		lacking = 1 << c.share
+		c.in = newChunk(lacking)
+	}
+	size := min(lacking, len(c.in.room()), largestBurst+headroom)
 	if size < smallestInPlace {
 		return share
 	}
@@ -92,6 +99,7 @@ func (c *Conn) received(t *transfer) (fresh []byte) {
 	if c.is(inPlace) {
 		c.unset(inPlace)
 		c.in.buf = c.in.buf[:len(c.in.buf)+t.n]
+		c.in = c.in.skip(0)     // frees it if nothing came
 		fresh, t.buf = nil, nil // the batch must not pin a large buffer
 	}
 	if c.is(ended) {
@@ -153,6 +161,9 @@ func (c *Conn) deliver(fresh []byte) {
 	rest := c.split(all)
 	c.in = c.in.skip(len(all) - len(rest))
 	if c.in == nil {
+		if class := chunkClass(len(all) + headroom); class > largestShare && class <= largestGuess {
+			c.share = uint8(class)
+		}
 		return
 	}
 	// A few bytes must not pin the buffer of a large message.

@@ -212,6 +212,32 @@ func TestMemoryFollowsTheBytesNotTheDeclaredLength(t *testing.T) {
 	})
 }
 
+// The read that follows a large message gets a buffer as large, on a guess.
+func TestWhatFollowsALargeMessageKeepsOnlyTheMemoryItNeeds(t *testing.T) {
+	large := string(bulk()[:600<<10])
+	eachConnRig(t, func(r connRig) {
+		p, peer := r.accept("tcp", Config{Split: Frames})
+		var want []string
+		sendLarge := func() {
+			check(r.t, peer.startSending(framed(large))())
+			want = append(want, large)
+			p.gets(want...)
+			r.require(p.in == nil && p.share > largestShare, "no guess: the next read is of 2^%d bytes", p.share)
+		}
+		sendLarge()
+		sendLarge()
+		peer.say(string(framed("whole", "part")[:14]))
+		want = append(want, "whole")
+		p.gets(want...)
+		r.require(cap(p.in.buf) == smallestChunk, "%d bytes have reserved %d", len(p.in.bytes()), cap(p.in.buf))
+		peer.say("art")
+		want = append(want, "part")
+		sendLarge()
+		check(r.t, peer.Close())
+		p.endsWith(io.EOF)
+	})
+}
+
 func TestTheLargestMessageTakesLinearWorkHoweverItTrickles(t *testing.T) {
 	const size, piece = 16 << 20, 4000
 	msg := strings.Repeat("0123456789abcde.", size/16)

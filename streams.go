@@ -124,7 +124,7 @@ func (s *streams) readBatch() {
 		c := s.round[s.next]
 		t := turn{conn: c}
 		if c.is(readable) {
-			share := 1 << c.share
+			share := 1 << min(c.share, largestShare)
 			if share > len(free) || c.is(notSocket) && len(s.reads) > 0 {
 				break
 			}

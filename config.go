@@ -99,9 +99,17 @@ var (
 
 const largestMessage = 1 << 30
 
-func (c *Config) maxMessage() int    { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
-func (c *Config) highWater() int64   { return int64(cmp.Or(c.HighWater, 256<<10)) }
-func (c *Config) maxBuffered() int64 { return int64(cmp.Or(c.MaxBuffered, 64<<20)) }
+func (c *Config) maxMessage() int    { return min(orElse(c.MaxMessage, 16<<20), largestMessage) }
+func (c *Config) highWater() int64   { return int64(orElse(c.HighWater, 256<<10)) }
+func (c *Config) maxBuffered() int64 { return int64(orElse(c.MaxBuffered, 64<<20)) }
+
+// orElse is cmp.Or without its loop, which shows in the cost of a small message.
+func orElse(setting, otherwise int) int {
+	if setting == 0 {
+		return otherwise
+	}
+	return setting
+}
 
 func (c *Config) linger() time.Duration { return c.within(cmp.Or(c.Linger, 5*time.Second)) }
 

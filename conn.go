@@ -125,6 +125,9 @@ func (c *Conn) SetConfig(cfg *Config) {
 	}
 	c.useConfig(cfg)
 	c.need, c.seen = 0, 0
+	if c.queued() > 0 { // the old protocol may have waived OnDrain
+		c.set(written)
+	}
 	if c.is(rejected) { // the old protocol was to close it
 		c.closeFor(c.extra.inputErr)
 	}

@@ -171,6 +171,9 @@ func (c *Conn) enqueued() {
 	c.flushSoon()
 }
 
+// waiveDrain says that no one waits for OnDrain after the writes so far, which saves a turn.
+func (c *Conn) waiveDrain() { c.unset(written) }
+
 // writeDirect sends as much of p as the socket takes, together with a small chunk that may
 // be queued before it, such as its header. It returns the rest.
 func (c *Conn) writeDirect(p []byte) []byte {

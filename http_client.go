@@ -123,6 +123,9 @@ func (s *httpClientSession) begin(x *exchange) {
 	s.exchange, x.conn, x.writer.conn = x, s.conn, s.conn
 	_, _ = s.conn.Write(x.head) // a failure reaches closed
 	_, _ = s.conn.Write(x.body)
+	if x.upload == nil {
+		s.conn.waiveDrain()
+	}
 	if x.paused {
 		s.conn.Pause()
 	}

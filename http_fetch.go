@@ -78,8 +78,8 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	}
 	b := append(append(make([]byte, 0, 256), x.method...), ' ')
 	b = append(appendTarget(b, u.RequestURI()), " HTTP/1.1\r\n"...)
-	b, given, err := appendFields(b, f.Header)
-	if err != nil {
+	var given userFields
+	if b, err = given.append(b, f.Header); err != nil {
 		return nil, err
 	}
 	if !given.host {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"net/url"
-	"slices"
 )
 
 // An httpHead is a start line and header, and what they mean for the connection.
@@ -31,12 +30,13 @@ func (h *httpHead) parseRequestLine(line []byte) error {
 	if n == 0 || n == len(line) || line[n] != ' ' {
 		return malformed("request line")
 	}
-	target, version, _ := bytes.Cut(line[n+1:], []byte(" "))
-	if len(target) == 0 || bytes.IndexByte(target, '\t') >= 0 {
+	rest := line[n+1:]
+	end := bytes.IndexByte(rest, ' ')
+	if end <= 0 || bytes.IndexByte(rest, '\t') >= 0 {
 		return malformed("request line")
 	}
-	h.method, h.target = methodName(line[:n]), slices.Clip(target)
-	return h.parseVersion(version)
+	h.method, h.target = methodName(line[:n]), rest[:end:end]
+	return h.parseVersion(rest[end+1:])
 }
 
 // methodName allocates only for unusual methods.
@@ -89,19 +89,27 @@ func unfold(fields []byte) {
 	}
 }
 
-func (h *httpHead) parseFields(fields []byte) error {
-	rest := fields
-	for string(rest) != "\r\n" && string(rest) != "\n" {
-		name, value, after, ok := cutField(rest)
-		if !ok {
-			return malformed("field")
+// parseFields returns the length of the fields at the start of p, with the empty line after them.
+func (h *httpHead) parseFields(p []byte) (int, error) {
+	for at := 0; ; {
+		rest := p[at:]
+		text, whole := measureLine(rest)
+		if text == 0 && whole > 0 {
+			h.header = p[:at:at]
+			return at + whole, h.checkCodings()
 		}
-		if err := h.noteField(name, value); err != nil {
-			return err
+		name := nameLength(rest)
+		if whole == 0 || name == 0 {
+			return 0, malformed("field")
 		}
-		rest = after
+		if err := h.noteField(rest[:name], trimBlank(rest[name+1:text])); err != nil {
+			return 0, err
+		}
+		at += whole
 	}
-	h.header = slices.Clip(fields[:len(fields)-len(rest)])
+}
+
+func (h *httpHead) checkCodings() error {
 	switch {
 	case h.codings == 0:
 		return nil
@@ -153,14 +161,14 @@ func (h *httpHead) checkRequest() error {
 	if h.hosts > 1 || h.hosts == 0 && !h.old {
 		return httpError{400, "a request needs one Host"}
 	}
-	switch path, _, _ := bytes.Cut(h.target, []byte("?")); {
+	switch {
 	case h.method == "CONNECT":
 		u, err := url.Parse("http://" + string(h.target))
 		if err == nil && u.Host == string(h.target) && plainHost(u) && u.Port() != "" {
 			return nil
 		}
 	case h.target[0] == '/':
-		if wellEscaped(path) {
+		if wellEscaped(h.target) {
 			return nil
 		}
 	case string(h.target) == "*" && h.method == "OPTIONS":
@@ -179,10 +187,11 @@ func plainHost(u *url.URL) bool {
 	return u.Hostname() != "" && hostBytes.covers([]byte(u.Host))
 }
 
+// wellEscaped checks up to the query.
 func wellEscaped(path []byte) bool {
 	for {
 		i := bytes.IndexByte(path, '%')
-		if i < 0 {
+		if i < 0 || bytes.IndexByte(path[:i], '?') >= 0 {
 			return true
 		}
 		path = path[i+1:]

@@ -8,7 +8,6 @@ import (
 	"math/bits"
 	"os"
 	"strconv"
-	"strings"
 )
 
 // A Header is the field lines of an HTTP message, as they arrived.
@@ -36,49 +35,45 @@ func (h Header) All() iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// cutField checks the first line of a header strictly, and takes it apart.
-func cutField(lines []byte) (name, value, rest []byte, ok bool) {
-	n := tokenBytes.span(lines)
-	if n == 0 || n == len(lines) || lines[n] != ':' {
-		return nil, nil, nil, false
+// nameLength returns the length of the name that a field line begins with, or 0.
+func nameLength(line []byte) int {
+	if n := tokenBytes.span(line); n < len(line) && line[n] == ':' {
+		return n
 	}
-	value, rest, ok = cutLine(lines[n+1:])
-	return lines[:n], trimBlank(value), rest, ok
+	return 0
 }
 
-// cutLine checks that p begins with text and a line end. A bare LF is one, as people type it.
-func cutLine(p []byte) (line, rest []byte, ok bool) {
-	n := textLength(p)
-	rest = p[n:]
-	if len(rest) > 0 && rest[0] == '\r' {
-		rest = rest[1:]
+// measureLine returns the length of the text at the start of p, and of the line with its
+// end. That is 0 if no end follows the text. A bare LF is one, as people type it.
+func measureLine(p []byte) (text, whole int) {
+	text = textLength(p)
+	end := text
+	if end < len(p) && p[end] == '\r' {
+		end++
 	}
-	if len(rest) == 0 || rest[0] != '\n' {
-		return nil, nil, false
+	if end < len(p) && p[end] == '\n' {
+		return text, end + 1
 	}
-	return p[:n], rest[1:], true
+	return text, 0
 }
 
 // textLength returns the index of the first control character other than a tab, or len(p).
 func textLength(p []byte) int {
 	const ones = 0x0101010101010101
 	i := 0
-	for i+8 <= len(p) {
+	for ; i+8 <= len(p); i += 8 {
 		// Eight bytes at once. A subtraction that borrows sets a top bit that was clear, so the
 		// lowest bit of control belongs to the first byte below a space or equal to DEL.
-		word := binary.LittleEndian.Uint64(p[i:])
+		word := binary.LittleEndian.Uint64(p[i : i+8])
 		belowSpace := word - ' '*ones
 		isDelete := (word ^ 0x7f*ones) - ones
-		control := (belowSpace | isDelete) &^ word & (0x80 * ones)
-		if control == 0 {
-			i += 8
-			continue
+		if control := (belowSpace | isDelete) &^ word & (0x80 * ones); control != 0 {
+			first := bits.TrailingZeros64(control) / 8
+			if p[i+first] != '\t' {
+				return i + first
+			}
+			i += first + 1 - 8
 		}
-		i += bits.TrailingZeros64(control) / 8
-		if p[i] != '\t' {
-			return i
-		}
-		i++
 	}
 	for i < len(p) && (p[i] >= ' ' && p[i] != 0x7f || p[i] == '\t') {
 		i++
@@ -126,8 +121,18 @@ func trimBlank(p []byte) []byte {
 	return p[:len(p):len(p)]
 }
 
-// equalFold compares lengths first, which also keeps Unicode's foldings out of it.
-func equalFold(p []byte, s string) bool { return len(p) == len(s) && strings.EqualFold(string(p), s) }
+// equalFold knows only ASCII's cases.
+func equalFold(p []byte, s string) bool {
+	if len(p) != len(s) {
+		return false
+	}
+	for i, b := range p {
+		if b != s[i] && (b^s[i] != 'a'-'A' || b|0x20-'a' >= 26) {
+			return false
+		}
+	}
+	return true
+}
 
 // hasToken reports whether a comma-separated list holds token.
 func hasToken(list []byte, token string) bool {
@@ -145,9 +150,9 @@ type userFields struct {
 	length                           int64 // -1 if not given
 }
 
-// appendFields appends pairs of names and values, and refuses any that could add a line.
+// append appends pairs of names and values, takes note of them, and refuses any that could add a line.
 // It leaves out those that frame the body, which are the package's to write.
-func appendFields(b []byte, pairs []string) (_ []byte, given userFields, err error) {
+func (given *userFields) append(b []byte, pairs []string) ([]byte, error) {
 	if len(pairs)%2 != 0 {
 		panic("ev: a header needs a value for each name")
 	}
@@ -157,7 +162,7 @@ func appendFields(b []byte, pairs []string) (_ []byte, given userFields, err err
 		b = append(append(append(b, pairs[0]...), ": "...), pairs[1]...)
 		name, value := b[start:][:len(pairs[0])], b[len(b)-len(pairs[1]):]
 		if len(name) == 0 || !tokenBytes.covers(name) || textLength(value) < len(value) {
-			return b, given, fmt.Errorf("ev: HTTP field %q: %w", string(name), os.ErrInvalid)
+			return b, fmt.Errorf("ev: HTTP field %q: %w", string(name), os.ErrInvalid)
 		}
 		b = append(b, "\r\n"...)
 		switch {
@@ -176,7 +181,7 @@ func appendFields(b []byte, pairs []string) (_ []byte, given userFields, err err
 			given.authorization = true
 		}
 	}
-	return b, given, nil
+	return b, nil
 }
 
 // parseLength returns the value of plain decimal digits, or -1.

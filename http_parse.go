@@ -31,7 +31,7 @@ var (
 )
 
 // An httpParser reads requests or responses, one after another. Its split cuts the input
-// into pieces and changes nothing; take then moves on by one piece.
+// into pieces, and may be asked again; take then moves on by one piece.
 type httpParser struct {
 	responses bool  // which it reads
 	bodiless  bool  // the response is to a HEAD
@@ -62,15 +62,10 @@ const (
 
 func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err error) {
 	switch p.stage {
-	case atHead, atTrailer:
-		allowed := data[:min(len(data), maxHTTPHeader)]
-		size = blockLength(allowed, seen)
-		if size == 0 && len(allowed) == maxHTTPHeader {
-			if p.stage == atHead && !bytes.Contains(allowed, []byte("\n")) {
-				return 0, nil, httpError{414, "start line too long"}
-			}
-			return 0, nil, errHeaderTooLarge
-		}
+	case atHead:
+		size, err = p.splitHead(data[:min(len(data), maxHTTPHeader)], seen)
+	case atTrailer:
+		size, err = splitBlock(data[:min(len(data), maxHTTPHeader)], seen)
 	case atChunkSize:
 		size, _, _ = Lines(data[:min(len(data), maxChunkLine)], seen)
 		if size == 0 && len(data) >= maxChunkLine {
@@ -86,15 +81,38 @@ func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err e
 			size = int(p.left) // the Conn gathers it, which saves a copy
 		}
 	}
-	return size, data[:min(size, len(data))], nil
+	return size, data[:min(size, len(data))], err
 }
 
-// blockLength returns the length of the lines up to and with the first empty one, or 0.
-func blockLength(data []byte, seen int) int {
+// splitHead also parses the head. Nearly always that has arrived whole and is good, and then
+// one pass does both.
+func (p *httpParser) splitHead(data []byte, seen int) (int, error) {
+	if seen == 0 {
+		if size, err := p.parseHead(data); err == nil {
+			return size, nil
+		}
+	}
+	size, err := splitBlock(data, seen)
+	switch {
+	case err != nil && !bytes.Contains(data, []byte("\n")):
+		return 0, httpError{414, "start line too long"}
+	case size == 0:
+		return 0, err
+	case p.responses:
+		unfold(data[bytes.IndexByte(data, '\n')+1 : size])
+	}
+	return p.parseHead(data[:size])
+}
+
+// splitBlock returns the length of the lines up to and with the first empty one, or 0.
+func splitBlock(data []byte, seen int) (int, error) {
 	for at := seen; ; at++ {
 		i := bytes.IndexByte(data[at:], '\n')
+		if i < 0 && len(data) == maxHTTPHeader {
+			return 0, errHeaderTooLarge
+		}
 		if i < 0 {
-			return 0
+			return 0, nil
 		}
 		at += i
 		start := at
@@ -102,7 +120,7 @@ func blockLength(data []byte, seen int) int {
 			start--
 		}
 		if start == 0 || data[start-1] == '\n' {
-			return at + 1
+			return at + 1, nil
 		}
 	}
 }
@@ -113,7 +131,10 @@ func (p *httpParser) take(piece []byte) error {
 	}
 	switch p.stage {
 	case atHead:
-		return p.takeHead(piece)
+		if len(piece) <= len("\r\n") { // an empty line before a message is ignored
+			return nil
+		}
+		return p.beginBody()
 	case atChunkSize:
 		return p.takeChunkSize(piece)
 	case atChunkEnd:
@@ -133,11 +154,11 @@ func (p *httpParser) take(piece []byte) error {
 // checkTrailer checks the fields that are then dropped. A bare LF here is not for us to guess at.
 func checkTrailer(lines []byte) error {
 	for string(lines) != "\r\n" {
-		_, _, rest, ok := cutField(lines)
-		if !ok || !bytes.HasSuffix(lines[:len(lines)-len(rest)], []byte("\r\n")) {
+		text, whole := measureLine(lines)
+		if nameLength(lines) == 0 || whole != text+len("\r\n") {
 			return malformed("trailer")
 		}
-		lines = rest
+		lines = lines[whole:]
 	}
 	return nil
 }
@@ -191,32 +212,27 @@ func (p *httpParser) reset() {
 	p.kept, p.gathered = p.kept.drop(), p.gathered.drop()
 }
 
-func (p *httpParser) takeHead(head []byte) error {
-	line, fields, ok := cutLine(head)
-	if !ok {
-		return malformed("start line")
-	}
-	if len(line) == 0 { // an empty line before a message is ignored
-		return nil
-	}
+// parseHead returns the length of the head, or of the empty line, at the start of data.
+func (p *httpParser) parseHead(data []byte) (size int, err error) {
 	p.httpHead = httpHead{length: -1}
-	var err error
-	if p.responses {
-		unfold(fields)
-		err = p.parseStatusLine(line)
-	} else {
-		err = p.parseRequestLine(line)
+	text, line := measureLine(data)
+	switch {
+	case line == 0:
+		err = malformed("start line")
+	case text == 0:
+		return line, nil
+	case p.responses:
+		err = p.parseStatusLine(data[:text])
+	default:
+		err = p.parseRequestLine(data[:text])
 	}
 	if err == nil {
-		err = p.parseFields(fields)
+		size, err = p.parseFields(data[line:])
 	}
 	if err == nil && !p.responses {
 		err = p.checkRequest()
 	}
-	if err != nil {
-		return err
-	}
-	return p.beginBody()
+	return line + size, err
 }
 
 func (p *httpParser) beginBody() error {

@@ -25,19 +25,37 @@ func (w Reply) Conn() *Conn { return w.s.conn }
 
 // Send sends a whole reply. The body is left out where HTTP has none, as for HEAD.
 func (w Reply) Send(status int, body []byte, header ...string) error {
-	if err := w.Start(status, int64(len(body)), header...); err != nil {
+	b, err := w.head(status, int64(len(body)), header)
+	if err != nil {
 		return err
 	}
-	_ = w.s.reply.body.write(body) // End tells of a failure
+	if writer := &w.s.reply.body; len(body) < smallestChunk && writer.left > 0 && !writer.discard {
+		writer.left = 0
+		w.s.conn.writeScratch(append(b, body...)) // one write is cheaper than two
+	} else {
+		w.s.conn.writeScratch(b)
+		_ = writer.write(body) // End tells of a failure
+	}
 	return w.End()
 }
 
 // Start sends the header of a reply whose body follows. A negative length means unknown.
 // A body of another length than was announced aborts the connection.
 func (w Reply) Start(status int, length int64, header ...string) error {
-	b, given, err := w.begin(status, header, status >= 200 && status <= 999)
+	b, err := w.head(status, length, header)
 	if err != nil {
 		return err
+	}
+	w.s.conn.writeScratch(b)
+	return w.s.conn.admit(0)
+}
+
+// head returns the status line and the header, and sets up the framing of the body.
+func (w Reply) head(status int, length int64, header []string) ([]byte, error) {
+	var given userFields
+	b, err := w.begin(status, header, &given, status >= 200 && status <= 999)
+	if err != nil {
+		return nil, err
 	}
 	s, request := w.s, &w.s.parser.httpHead
 	body := &s.reply.body
@@ -56,35 +74,34 @@ func (w Reply) Start(status int, length int64, header ...string) error {
 	} else if !s.last && request.old {
 		b = append(b, "Connection: keep-alive\r\n"...)
 	}
-	s.conn.writeScratch(body.appendFraming(b))
-	return s.conn.admit(0)
+	return body.appendFraming(b), nil
 }
 
 // begin returns the status line and the fields that every reply has.
-func (w Reply) begin(status int, header []string, validStatus bool) (b []byte, given userFields, err error) {
+func (w Reply) begin(status int, header []string, given *userFields, validStatus bool) (b []byte, err error) {
 	s := w.s
 	if w.stale() {
-		return nil, given, net.ErrClosed
+		return nil, net.ErrClosed
 	}
 	if s.reply.started {
 		panic("ev: the HTTP reply has been started already")
 	}
 	if validStatus {
-		b, given, err = appendFields(appendStatusLine(s.conn.scratch(), status), header)
+		b, err = given.append(appendStatusLine(s.conn.scratch(), status), header)
 	} else {
 		err = fmt.Errorf("ev: HTTP status %d: %w", status, os.ErrInvalid)
 	}
 	if err != nil {
 		s.conn.streams.warn("ev: invalid HTTP reply", "error", err)
 		_ = w.Send(500, nil)
-		return nil, given, err
+		return nil, err
 	}
 	if !given.date {
 		b = appendDate(b, s.conn.Loop().Now())
 	}
 	s.reply.started = true
 	s.last = s.last || given.close
-	return b, given, nil
+	return b, nil
 }
 
 // body returns nil for a stale reply.
@@ -131,6 +148,7 @@ func (w Reply) End() error {
 	s := w.s
 	err := body.end()
 	s.retire()
+	s.conn.waiveDrain()
 	if s.last {
 		s.conn.closeFor(s.reason)
 	} else {
@@ -146,7 +164,7 @@ func (w Reply) Upgrade(cfg *Config, header ...string) error {
 	if s.parser.method == "CONNECT" {
 		status, ending = 200, "\r\n"
 	}
-	b, _, err := w.begin(status, header, status == 200 || !s.parser.old) // HTTP/1.0 has no 101
+	b, err := w.begin(status, header, new(userFields), status == 200 || !s.parser.old) // HTTP/1.0 has no 101
 	if err != nil {
 		return err
 	}

@@ -107,9 +107,10 @@ func (s *httpSession) message(c *Conn, piece []byte) {
 	case p.stage == complete:
 		s.reply.owed = true
 		s.last = s.last || !p.persistent() || p.method == "CONNECT" // what follows is for a tunnel
-		s.request = Request{Method: p.method, Target: p.target, Header: p.header, Body: p.body}
-		s.handler(Reply{s, s.number}, &s.request)
-		s.request = Request{}
+		r := &s.request
+		r.Method, r.Target, r.Header, r.Body = p.method, p.target, p.header, p.body
+		s.handler(Reply{s, s.number}, r)
+		*r = Request{}
 		p.reset()
 	case wasHead && p.expects:
 		c.writeScratch(append(c.scratch(), "HTTP/1.1 100 Continue\r\n\r\n"...))
@@ -183,5 +184,6 @@ func (s *httpSession) abandon() {
 // retire makes the present Reply stale.
 func (s *httpSession) retire() {
 	s.number++
-	s.reply, s.parser.httpHead = replyState{}, httpHead{}
+	s.reply = replyState{}
+	s.parser.httpHead = httpHead{}
 }

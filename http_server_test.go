@@ -483,7 +483,7 @@ func TestHTTPParserSearchesTrickledInputOnce(t *testing.T) {
 				data[seen-lookBack] = '\n'
 			}
 		}
-		size, _, _ := p.split(data, len(data)-1)
+		size, _, _ := p.split([]byte(text), len(data)-1) // unspoiled, since a whole head is then parsed
 		mustEqual(t, size, len(data))
 	}
 }

@@ -1,7 +1,6 @@
 package ev
 
 import (
-	"strconv"
 	"sync/atomic"
 	"time"
 )
@@ -20,7 +19,7 @@ var statusText = [...]string{
 }
 
 func appendStatusLine(b []byte, status int) []byte {
-	b = append(strconv.AppendInt(append(b, "HTTP/1.1 "...), int64(status), 10), ' ')
+	b = append(append(b, "HTTP/1.1 "...), '0'+byte(status/100), '0'+byte(status/10%10), '0'+byte(status%10), ' ')
 	if status < len(statusText) {
 		b = append(b, statusText[status]...)
 	}

@@ -49,7 +49,7 @@ func (c *Conn) closeFor(reason error) {
 	switch {
 	case c.is(broken):
 		c.end(c.extra.reason)
-	case c.is(connecting|handshaking) && c.Buffered() == 0:
+	case c.is(connecting|handshaking) && c.queuedByUser()+c.underway() == 0:
 		c.end(cmp.Or(reason, net.ErrClosed))
 	default:
 		c.unset(openOwed | timed)
@@ -274,7 +274,7 @@ func (c *Conn) end(reason error) {
 	c.LocalAddr()
 	c.refuseSends()
 	x.reason = reason
-	if c.out.size+c.underway() > 0 || c.queued() > x.trailer {
+	if c.out.size+c.underway() > 0 || c.queuedByUser() > x.trailer {
 		x.lost = true
 	}
 	c.unset(openOwed | timed | blocked)

@@ -121,6 +121,14 @@ func (c *Conn) queued() int64 {
 	return c.out.size
 }
 
+// queuedByUser leaves out a handshake's bytes, where they are all that waits.
+func (c *Conn) queuedByUser() int64 {
+	if c.is(handshaking) && !c.is(written) {
+		return 0
+	}
+	return c.queued()
+}
+
 // admit reports whether n more bytes may be written.
 func (c *Conn) admit(n int) error {
 	if c.is(unwritable) {

@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/hex"
+	"net"
 	"slices"
 	"strings"
 	"testing"
@@ -38,6 +39,22 @@ func TestSetConfigDuringADialSendsEarlierWritesInTheClear(t *testing.T) {
 		peer := next()
 		connPeer{peer, r}.receives([]byte("PROXY\n"))
 		r.peer(tls.Server(peer.Conn, server)).receives([]byte("secret"))
+	})
+}
+
+func TestCloseCancelsADialWhoseHelloIsStillQueued(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		_, client := localTLS(0)
+		p := r.dial(r.listen("tcp", nil).Addr(), Config{TLS: client}) // which never answers
+		afterPosts := r.NewHook(Check, func(w *Watcher) {
+			if p.Buffered() > 0 {
+				w.Stop()
+				check(r.t, p.Close())
+			}
+		})
+		afterPosts.SetPriority(-1)
+		afterPosts.Start()
+		p.endsWith(net.ErrClosed)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/tls"
 	"errors"
+	"math"
 	"net"
 	"time"
 )
@@ -38,9 +39,9 @@ type Config struct {
 	// dropped, here or by a reset, the reason also matches [ErrUnsent].
 	OnClose func(c *Conn, reason error)
 
-	// MaxMessage is the size of the largest message, at most 1 GiB; 0 means 16 MiB. A
-	// larger one closes the connection with [ErrTooLarge] as soon as its size is known.
-	// Without Split there are no messages to limit.
+	// MaxMessage is the size of the largest message, at most 1 GiB (256 MiB on a 32-bit
+	// machine); 0 means 16 MiB. A larger one closes the connection with [ErrTooLarge] as soon
+	// as its size is known. Without Split there are no messages to limit.
 	MaxMessage int
 	// HighWater holds back an accepted connection's input, between two messages, while
 	// more output than this is waiting; 0 means 256 KiB. Negative turns that off, for
@@ -97,7 +98,8 @@ var (
 	ErrUnsent = errors.New("ev: output was not delivered")
 )
 
-const largestMessage = 1 << 30
+// largestMessage is 1 GiB, or 256 MiB where a buffer for more would overflow an int.
+const largestMessage = min(1<<30, math.MaxInt/8+1)
 
 func (c *Config) maxMessage() int    { return min(orElse(c.MaxMessage, 16<<20), largestMessage) }
 func (c *Config) highWater() int64   { return int64(orElse(c.HighWater, 256<<10)) }

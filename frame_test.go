@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"math"
+	"math/bits"
 	"math/rand/v2"
 	"os"
 	"runtime"
@@ -209,6 +211,20 @@ func TestMemoryFollowsTheBytesNotTheDeclaredLength(t *testing.T) {
 			r.until(func() bool { return len(p.in.bytes()) == 2*have })
 			r.require(cap(p.in.buf) <= max(16*have, smallestChunk), "%d bytes have reserved %d", 2*have, cap(p.in.buf))
 		}
+	})
+}
+
+func TestTheHighestLimitHoldsToTheByte(t *testing.T) {
+	highest := map[int]uint32{32: 256 << 20, 64: 1 << 30}[bits.UintSize]
+	eachConnRig(t, func(r connRig) {
+		cfg := Config{Split: Frames, MaxMessage: math.MaxInt}
+		p, peer := r.accept("unix", cfg)
+		peer.say(string(binary.BigEndian.AppendUint32(nil, highest)))
+		r.until(func() bool { return p.in != nil || p.closed })
+		r.require(!p.closed && cap(p.in.buf) == smallestChunk, "closed with %v, or too much is reserved", p.reason)
+		p, peer = r.accept("unix", cfg)
+		peer.say(string(binary.BigEndian.AppendUint32(nil, highest+1)))
+		p.endsWith(ErrTooLarge)
 	})
 }
 

@@ -62,7 +62,7 @@ func TestWheelOrdersCrowds(t *testing.T) {
 			w      wheel
 			timers = make([]Timer, 40<<(seed%10))
 			spread = time.Duration(1) << (2 * seed)
-			first  = uint32(math.MaxUint32 - len(timers)/2) // the order wraps halfway
+			first  = math.MaxUint32 - uint32(len(timers)/2) // the order wraps halfway
 			want   []*Timer
 			got    []*Timer
 		)

@@ -536,3 +536,15 @@ func TestHTTPHeaderTimeoutSparesTheRepliesBeforeIt(t *testing.T) {
 		r.require(err == nil && bytes.HasSuffix(got, body), "got %d bytes of over %d, %v", len(got), len(body), err)
 	})
 }
+
+func TestTheProtocolAfterAFinishedReplyHearsOfItsDrain(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		drained := false
+		server := r.listen("tcp", HTTPServer(func(w Reply, _ *Request) {
+			check(r.t, w.Send(200, nil))
+			w.Conn().SetConfig(&Config{OnDrain: func(*Conn) { drained = true }})
+		}))
+		r.connect(server.Addr()).say("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+		r.until(func() bool { return drained })
+	})
+}

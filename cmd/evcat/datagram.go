@@ -75,6 +75,7 @@ func (c *cat) relayDatagrams(socket *net.UDPConn) error {
 func (r *datagramRelay) begin() {
 	if r.hasPeer = true; !r.noStdin {
 		r.in.start(datagramSize, r.send)
+		r.send()
 	}
 	r.progress()
 }

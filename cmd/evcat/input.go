@@ -17,9 +17,10 @@ type input struct {
 	buf      []byte
 	moved    meter
 
-	readable bool
+	readable bool   // so the poll says, in this very callback
+	tried    bool   // a read has been made
 	busy     bool   // a goroutine is reading
-	chunk    []byte // what it has read
+	chunk    []byte // read, and not yet taken
 	err      error
 }
 
@@ -28,6 +29,7 @@ func newInput(loop *ev.Loop) *input {
 	in.watcher = loop.NewIO(stdin, ev.Read, func(w *ev.IO, _ ev.Events) {
 		in.readable = true
 		if in.onReady(); in.readable { // not wanted yet
+			in.readable = false
 			w.Stop()
 		}
 	})
@@ -35,8 +37,8 @@ func newInput(loop *ev.Loop) *input {
 	return in
 }
 
-// start begins to watch stdin, for chunks of at most size bytes. Until then it is untouched,
-// so a connect that fails leaves it to the next command.
+// start begins to read, in chunks of at most size bytes. Until then stdin is untouched, so a
+// connect that fails leaves it to the next command.
 func (in *input) start(size int, onReady func()) {
 	if in.onReady = onReady; in.buf == nil {
 		in.buf = make([]byte, size)
@@ -47,28 +49,26 @@ func (in *input) start(size int, onReady func()) {
 // next returns a chunk that is valid until the next call, nil if there is none yet, or
 // the error that ended stdin, which is io.EOF at best.
 func (in *input) next() (chunk []byte, err error) {
-	if in.busy || in.chunk != nil || in.err != nil {
-		chunk, in.chunk = in.chunk, nil
-		in.watch()
-		return chunk, in.err
-	}
-	if in.readable { // only then, since a background job is stopped as soon as it tries to read
-		in.readable = false
-		if n := readNow(in.buf); n > 0 {
-			chunk = in.buf[:n]
-			in.moved.count(stdin, n)
-		} else {
+	// Some descriptors that cannot be read never become ready, so the first read does not wait
+	// for that. A terminal's does, since a background job is stopped as soon as it tries.
+	if in.readable || !in.tried && !in.terminal {
+		switch n, err := readNow(in.buf); {
+		case err == errMustBlock, err == unix.EAGAIN && in.readable: // the last is a file that is not cached
 			in.busy = true
 			makeRoomToBlock()
 			go in.readOffLoop()
+		case err != unix.EAGAIN:
+			in.take(n, err)
 		}
+		in.readable, in.tried = false, true
 	}
+	chunk, in.chunk = in.chunk, nil
 	in.watch()
-	return chunk, nil
+	return chunk, in.err
 }
 
 func (in *input) watch() {
-	if in.busy || in.err != nil {
+	if in.busy || in.chunk != nil || in.err != nil {
 		in.watcher.Stop()
 	} else {
 		in.watcher.Start()
@@ -79,14 +79,21 @@ func (in *input) watch() {
 func (in *input) readOffLoop() {
 	n, err := blocking(unix.Read, stdin, in.buf, unix.POLLIN)
 	_ = in.loop.Post(func() { // fails only while the program exits
-		switch in.busy = false; {
-		case n > 0:
-			in.chunk = in.buf[:n]
-		case err == nil, err == unix.EIO && in.terminal, err == unix.EBADF: // the last is nohup's stdin
-			in.err = io.EOF
-		default:
-			in.err = fmt.Errorf("read stdin: %w", err)
-		}
+		in.busy = false
+		in.take(n, err)
 		in.onReady()
 	})
+}
+
+// take notes the result of a read.
+func (in *input) take(n int, err error) {
+	switch {
+	case n > 0:
+		in.chunk = in.buf[:n]
+		in.moved.count(stdin, n)
+	case err == nil, err == unix.EIO && in.terminal, err == unix.EBADF: // the last is nohup's stdin
+		in.err = io.EOF
+	default:
+		in.err = fmt.Errorf("read stdin: %w", err)
+	}
 }

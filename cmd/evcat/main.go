@@ -61,7 +61,7 @@ func (c *cat) run() (err error) {
 		logs = slog.NewTextHandler(os.Stderr, nil)
 	}
 	settings := ev.Options{Logger: slog.New(logs)}
-	if !c.echo { // for a few descriptors, poll on one thread has the cheapest wake-up
+	if !c.echo && !c.scan { // for a relay's few descriptors, poll on one thread has the cheapest wake-up
 		settings.Backend = cmp.Or(os.Getenv("EV_BACKEND"), "poll")
 		runtime.GOMAXPROCS(1)
 	}

@@ -42,10 +42,16 @@ func (out *output) write(p []byte) {
 		return
 	}
 	out.moved.count(stdout, len(p))
+	err := error(unix.EAGAIN)
 	if !out.busy && out.waiting.Len() == 0 {
-		p = p[writeNow(p):]
+		var n int
+		n, err = writeNow(p)
+		p = p[n:]
 	}
 	out.waiting.Write(p)
+	if err != nil && err != unix.EAGAIN { // one that cannot be written may never become ready
+		out.writeOffLoop()
+	}
 	out.watch()
 }
 
@@ -75,17 +81,22 @@ func (out *output) watch() {
 // flush is called when stdout is ready.
 func (out *output) flush() {
 	wasFull := out.full()
-	if n := writeNow(out.waiting.Bytes()); n > 0 {
+	if n, _ := writeNow(out.waiting.Bytes()); n > 0 {
 		out.waiting.Next(n)
 	} else {
-		batch := out.waiting
-		out.waiting, out.busy = out.spare, true
-		makeRoomToBlock()
-		_ = ev.Go(out.loop, func() (*bytes.Buffer, error) { return batch, writeStdout(batch.Next(batch.Len())) }, out.flushed)
+		out.writeOffLoop()
 	}
 	if out.watch(); wasFull && !out.full() {
 		out.onRoom()
 	}
+}
+
+// writeOffLoop also finds any error that writeNow has met, since a write's errors last.
+func (out *output) writeOffLoop() {
+	batch := out.waiting
+	out.waiting, out.busy = out.spare, true
+	makeRoomToBlock()
+	_ = ev.Go(out.loop, func() (*bytes.Buffer, error) { return batch, writeStdout(batch.Next(batch.Len())) }, out.flushed)
 }
 
 func (out *output) flushed(spare *bytes.Buffer, err error) {

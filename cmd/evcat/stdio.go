@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"runtime"
 	"sync"
 
@@ -16,6 +17,9 @@ const (
 
 // chunkSize is how much is read from stdin at once, and how much may wait for stdout.
 const chunkSize = 256 << 10
+
+// errMustBlock says that only a blocking call can do it.
+var errMustBlock = errors.New("not possible without blocking")
 
 // A meter widens a pipe once 4 MiB have gone through it.
 type meter int64

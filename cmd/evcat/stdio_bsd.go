@@ -4,6 +4,6 @@ package main
 
 // No call here is sure not to wait, so all is left to the blocking ones.
 
-func readNow([]byte) int  { return 0 }
-func writeNow([]byte) int { return 0 }
-func widen(int)           {}
+func readNow([]byte) (int, error)  { return 0, errMustBlock }
+func writeNow([]byte) (int, error) { return 0, errMustBlock }
+func widen(int)                    {}

@@ -2,17 +2,19 @@ package main
 
 import "golang.org/x/sys/unix"
 
-// readNow and writeNow return how much they could move without waiting. Pipes and sockets
-// allow that whatever their flags. Where they move nothing, a blocking call finds out why.
+// readNow and writeNow do not wait. Pipes and sockets allow that whatever their flags.
 
-func readNow(p []byte) int {
-	n, _ := unix.Preadv2(stdin, [][]byte{p}, -1, unix.RWF_NOWAIT)
-	return max(n, 0)
-}
+func readNow(p []byte) (int, error)  { return now(unix.Preadv2, stdin, p) }
+func writeNow(p []byte) (int, error) { return now(unix.Pwritev2, stdout, p) }
 
-func writeNow(p []byte) int {
-	n, _ := unix.Pwritev2(stdout, [][]byte{p}, -1, unix.RWF_NOWAIT)
-	return max(n, 0)
+func now(op func(int, [][]byte, int64, int) (int, error), fd int, p []byte) (int, error) {
+	switch n, err := op(fd, [][]byte{p}, -1, unix.RWF_NOWAIT); {
+	case n == 0, // which Linux 5.9 and 5.10 also say before the end of a file
+		err == unix.EOPNOTSUPP, err == unix.ENOSYS, err == unix.EINVAL, err == unix.EPERM, err == unix.EINTR:
+		return 0, errMustBlock
+	default:
+		return max(n, 0), err
+	}
 }
 
 // widen lets a pipe hold two chunks, which saves most of the switches to the process at its

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"strings"
 	"syscall"
@@ -120,6 +121,28 @@ func TestOnlyBulkWidensThePipes(t *testing.T) {
 		}
 		t.check(feed.Close())
 		p.exits(0)
+	})
+}
+
+func TestAResetOnStdinIsNoEOF(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		source := t.peer()
+		near, err := net.Dial("tcp", source.address)
+		t.check(err)
+		defer near.Close()
+		far := source.accept()
+		t.check(far.SetLinger(0))
+		t.check(far.Close())
+		t.evcat(t.echoServer(), t.own(near.(*net.TCPConn).File()), nil).failsWith(1, "read stdin: connection reset")
+	})
+}
+
+func TestTheWrongEndOfAPipeIsNotWaitedFor(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		address := t.echoServer()
+		reader, writer := t.open(pipeChannel, true, false)
+		t.evcat(address, writer, nil).exits(0).prints("")
+		t.evcat(address, text("x"), reader).failsWith(1, "write stdout")
 	})
 }
 

@@ -161,9 +161,6 @@ func (c *Conn) deliver(fresh []byte) {
 	rest := c.split(all)
 	c.in = c.in.skip(len(all) - len(rest))
 	if c.in == nil {
-		if class := chunkClass(len(all) + headroom); class > largestShare && class <= largestGuess {
-			c.share = uint8(class)
-		}
 		return
 	}
 	// A few bytes must not pin the buffer of a large message.
@@ -209,6 +206,9 @@ func (c *Conn) split(data []byte) []byte {
 				break
 			}
 			c.need, c.seen = 0, 0
+			if size > 1<<largestShare && size <= 1<<largestGuess-headroom {
+				c.share = uint8(chunkClass(size + headroom))
+			}
 		}
 		data = data[size:]
 		if cfg.OnMessage != nil {

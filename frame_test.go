@@ -254,6 +254,16 @@ func TestWhatFollowsALargeMessageKeepsOnlyTheMemoryItNeeds(t *testing.T) {
 	})
 }
 
+func TestABacklogIsNotTakenForALargeMessage(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, _ := r.accept("tcp", Config{})
+		p.in = p.in.append(bulk()[:300<<10]) // as a pause leaves it
+		p.schedule()
+		r.until(func() bool { return p.received > 0 })
+		r.require(p.share <= largestShare, "the next read is of 2^%d bytes", p.share)
+	})
+}
+
 func TestTheLargestMessageTakesLinearWorkHoweverItTrickles(t *testing.T) {
 	const size, piece = 16 << 20, 4000
 	msg := strings.Repeat("0123456789abcde.", size/16)

@@ -29,11 +29,15 @@ func (w Reply) Send(status int, body []byte, header ...string) error {
 	if err != nil {
 		return err
 	}
-	if writer := &w.s.reply.body; len(body) < smallestChunk && writer.left > 0 && !writer.discard {
-		writer.left = 0
-		w.s.conn.writeScratch(append(b, body...)) // one write is cheaper than two
-	} else {
-		w.s.conn.writeScratch(b)
+	writer := &w.s.reply.body
+	if len(body) < smallestChunk && writer.left > 0 && !writer.discard { // one write is cheaper than two
+		b, body, writer.left = append(b, body...), nil, 0
+	}
+	w.s.conn.writeScratch(b)
+	if err := w.s.conn.admit(0); err != nil {
+		return err
+	}
+	if body != nil {
 		_ = writer.write(body) // End tells of a failure
 	}
 	return w.End()

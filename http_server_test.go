@@ -3,6 +3,7 @@ package ev
 import (
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -546,5 +547,19 @@ func TestTheProtocolAfterAFinishedReplyHearsOfItsDrain(t *testing.T) {
 		}))
 		r.connect(server.Addr()).say("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
 		r.until(func() bool { return drained })
+	})
+}
+
+func TestAReplyThatCannotBeSentHearsOfTheClose(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		var sent, closed error
+		server := r.listen("tcp", HTTPServer(func(w Reply, _ *Request) {
+			w.OnClose(func(err error) { closed = err })
+			w.Conn().Abort(nil)
+			sent = w.Send(200, []byte("late"))
+		}))
+		r.connect(server.Addr()).say("GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+		r.until(func() bool { return closed != nil })
+		r.require(errors.Is(sent, net.ErrClosed) && errors.Is(closed, net.ErrClosed), "Send: %v; OnClose: %v", sent, closed)
 	})
 }

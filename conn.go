@@ -109,7 +109,10 @@ func (c *Conn) established() {
 	c.unset(handshaking)
 	c.setIf(openOwed, !c.is(opened|closing))
 	c.restartTimer()
-	if c.queued() > 0 || c.is(finWanted|detaching) {
+	if c.queued() > 0 { // if only the end of a handshake: whoever sees it in Buffered may wait for OnDrain
+		c.set(written)
+	}
+	if c.is(written | finWanted | detaching) {
 		c.flushSoon()
 	}
 	c.schedule()
@@ -123,11 +126,11 @@ func (c *Conn) SetConfig(cfg *Config) {
 	if old := c.config().session; old != nil {
 		old.abandon()
 	}
-	c.useConfig(cfg)
-	c.need, c.seen = 0, 0
-	if c.queued() > 0 { // the old protocol may have waived OnDrain
+	if c.queuedByUser() > 0 { // the old protocol may have waived OnDrain
 		c.set(written)
 	}
+	c.useConfig(cfg)
+	c.need, c.seen = 0, 0
 	if c.is(rejected) { // the old protocol was to close it
 		c.closeFor(c.extra.inputErr)
 	}

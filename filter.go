@@ -86,8 +86,9 @@ func (c *Conn) decode(input []byte) []byte {
 			c.extra.inputErr = err
 		}
 	}
-	if c.queued() > queued {
-		c.fits(0) // a filter may answer on its own, to a peer that does not read
+	if c.queued() > queued { // a filter may answer on its own, and to a peer that does not read
+		c.set(written)
+		c.fits(0)
 	}
 	return data
 }

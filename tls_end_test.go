@@ -49,12 +49,24 @@ func TestCloseCancelsADialWhoseHelloIsStillQueued(t *testing.T) {
 		afterPosts := r.NewHook(Check, func(w *Watcher) {
 			if p.Buffered() > 0 {
 				w.Stop()
+				p.SetConfig(p.config()) // which must not take the hello for the user's either
 				check(r.t, p.Close())
 			}
 		})
 		afterPosts.SetPriority(-1)
 		afterPosts.Start()
 		p.endsWith(net.ErrClosed)
+	})
+}
+
+func TestOnDrainFollowsWhateverBufferedCounts(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		server, client := localTLS(0)
+		client.ServerName = "localhost"
+		buffered := 0
+		p := r.dial(r.listen("tcp", &Config{TLS: server}).Addr(), Config{TLS: client, OnOpen: func(c *Conn) { buffered = c.Buffered() }})
+		r.until(func() bool { return p.drains > 0 })
+		r.require(buffered > 0 && p.Buffered() == 0, "%d bytes waited at OnOpen, and %d now", buffered, p.Buffered())
 	})
 }
 

@@ -91,12 +91,11 @@ var (
 
 type byteSet [256]bool
 
-func newByteSet(members string) *byteSet {
-	var set byteSet
+func newByteSet(members string) (set byteSet) {
 	for _, b := range []byte(members) {
 		set[b] = true
 	}
-	return &set
+	return set
 }
 
 // span returns the length of the part at the start of p that is all in the set.

@@ -3,7 +3,6 @@ package ev
 import (
 	"encoding/binary"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -13,7 +12,7 @@ import (
 // A mailbox is the one way into a loop from other goroutines.
 type mailbox struct {
 	mu      sync.Mutex
-	posts   []func()
+	posts   postQueue
 	sends   []*Async
 	polling bool
 	asleep  bool // the poll may block, and no one has rung yet
@@ -24,8 +23,7 @@ type mailbox struct {
 
 	ear    IO
 	runner *Watcher
-	batch  []func() // taken from posts, and run up to next
-	next   int
+	batch  postQueue // taken from posts
 
 	windowEnd time.Duration
 	inWindow  int // posts run
@@ -66,10 +64,7 @@ func (l *Loop) Post(fn func()) error {
 		m.mu.Unlock()
 		return net.ErrClosed
 	}
-	if len(m.posts) == cap(m.posts) {
-		m.posts = slices.Grow(m.posts, len(m.posts)+1) // doubles, where append would copy five times as much
-	}
-	m.posts = append(m.posts, fn)
+	m.posts.push(fn)
 	m.wake()
 	m.mu.Unlock()
 	return nil
@@ -112,7 +107,7 @@ func (m *mailbox) beginPoll(now, wait time.Duration) time.Duration {
 	switch {
 	case m.inWindow >= postFlood && now < m.windowEnd:
 		return min(wait, m.windowEnd-now)
-	case len(m.posts)+len(m.sends) > 0:
+	case !m.posts.empty() || len(m.sends) > 0:
 		return 0
 	default:
 		m.asleep = wait > 0
@@ -125,10 +120,10 @@ func (m *mailbox) endPoll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.polling, m.asleep = false, false
-	if len(m.posts) > 0 && len(m.batch) == 0 {
+	if m.batch.empty() {
 		m.posts, m.batch = m.batch, m.posts
 	}
-	if len(m.batch) > 0 {
+	if !m.batch.empty() {
 		m.runner.Feed(0)
 	}
 	for i, a := range m.sends {
@@ -136,8 +131,8 @@ func (m *mailbox) endPoll() {
 		a.sent = false
 		if a.Active() {
 			a.Feed(0)
-		} else if len(m.batch) > 0 { // one of these may start it
-			m.batch = append(m.batch, a.receive)
+		} else if !m.batch.empty() { // one of these may start it
+			m.batch.push(a.receive)
 		}
 	}
 	m.sends = m.sends[:0]
@@ -147,29 +142,22 @@ func (m *mailbox) endPoll() {
 func (m *mailbox) run() {
 	l := m.runner.loop
 	m.runner.feedFirst()
-	for m.next < len(m.batch) {
-		if l.preempted() {
-			return
-		}
-		fn := m.batch[m.next]
-		m.batch[m.next] = nil
-		m.next++
-		fn()
-	}
-	m.runner.clearPending()
 	if l.now >= m.windowEnd {
 		m.windowEnd, m.inWindow = l.now+shortestWait, 0
 	}
-	m.inWindow += len(m.batch)
-	m.batch, m.next = m.batch[:0], 0
-	if cap(m.batch) > 1<<20 {
-		m.batch = nil // one flood must not cost its memory for ever
+	for !m.batch.empty() {
+		if l.preempted() {
+			return
+		}
+		m.inWindow++
+		m.batch.pop()()
 	}
+	m.runner.clearPending()
 }
 
 // runPosts runs what has been posted so far, without a poll.
 func (l *Loop) runPosts() {
-	if len(l.mail.batch) > 0 { // left over from a Run that was cut short
+	if !l.mail.batch.empty() { // left over from a Run that was cut short
 		l.mail.runner.Feed(0)
 		l.invokePending()
 	}
@@ -180,7 +168,7 @@ func (l *Loop) runPosts() {
 func (m *mailbox) hasPosts() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return len(m.posts) > 0
+	return !m.posts.empty()
 }
 
 func (m *mailbox) isPolling() bool {

@@ -484,7 +484,12 @@ func TestHTTPParserSearchesTrickledInputOnce(t *testing.T) {
 				data[seen-lookBack] = '\n'
 			}
 		}
-		size, _, _ := p.split([]byte(text), len(data)-1) // unspoiled, since a whole head is then parsed
+		if stage == atHead { // a whole head is parsed at once, so its end is sought apart from that
+			size, _ := splitBlock(data, len(data)-1)
+			mustEqual(t, size, len(data))
+			data = []byte(text)
+		}
+		size, _, _ := p.split(data, len(data)-1)
 		mustEqual(t, size, len(data))
 	}
 }

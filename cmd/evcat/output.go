@@ -42,14 +42,13 @@ func (out *output) write(p []byte) {
 		return
 	}
 	out.moved.count(stdout, len(p))
-	err := error(unix.EAGAIN)
+	refused := false // then stdout may never become ready
 	if !out.busy && out.waiting.Len() == 0 {
-		var n int
-		n, err = writeNow(p)
-		p = p[n:]
+		n, err := writeNow(p)
+		p, refused = p[n:], err != nil && err != unix.EAGAIN
 	}
 	out.waiting.Write(p)
-	if err != nil && err != unix.EAGAIN { // one that cannot be written may never become ready
+	if refused {
 		out.writeOffLoop()
 	}
 	out.watch()

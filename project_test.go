@@ -26,7 +26,7 @@ const modulePath = "github.com/ev/ev"
 var layers = [][]string{
 	strings.Fields("doc ev watcher pending io timer wheel hook post async signal periodic child stat backend kernel transfer ring"),
 	strings.Fields("config streams conn buffer filter frame rate log group dial socket server packet"),
-	strings.Fields("session tls http rpc"),
+	strings.Fields("session tls http rpc websocket"),
 }
 
 // hidden lists, for each layer, what it may not use of those below: packages, and names.
@@ -133,7 +133,7 @@ func TestTheAPIStaysSmall(t *testing.T) {
 	}
 	total := counts[0] + counts[1] + counts[2]
 	t.Logf("%d exported names: %v by layer", total, counts)
-	if counts[0] >= 73 || total > 185 { // libev has 73
+	if counts[0] >= 73 || total > 220 { // libev has 73
 		t.Error("too many")
 	}
 }

@@ -109,9 +109,15 @@ func (b *epollBackend) poll(wait time.Duration) error {
 		wait = 0
 	}
 	b.wait, b.yielding = wait, l.outOfBreath()
+	var err error
+	l.owner.waiting = true
 	if wait == 0 && !b.yielding {
 		b.tryPoll(0)
-	} else if err := b.parker.Read(b.attempt); err != nil {
+	} else {
+		err = b.parker.Read(b.attempt)
+	}
+	l.owner.waiting = false
+	if err != nil {
 		return err
 	}
 	if b.errno != 0 {

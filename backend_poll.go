@@ -41,6 +41,7 @@ func (b *pollBackend) modify(fd int32, old, want Events) error {
 
 func (b *pollBackend) poll(wait time.Duration) error {
 	l := b.loop
+	l.owner.waiting = true
 	if wait > 0 || l.outOfBreath() {
 		runtime.Gosched()
 	}
@@ -48,6 +49,7 @@ func (b *pollBackend) poll(wait time.Duration) error {
 		wait = max(wait-(l.clock()-l.now), 0)
 	}
 	ready, err := pollFor(b.fds, wait)
+	l.owner.waiting = false
 	if err != nil && err != unix.EINTR {
 		return os.NewSyscallError("poll", err)
 	}

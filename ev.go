@@ -27,6 +27,7 @@ type Loop struct {
 	ring    *ring // nil where reads and writes are plain calls
 	logger  *slog.Logger
 	upper   layer
+	owner   owner
 	mail    mailbox
 	files   fileMonitor
 
@@ -172,6 +173,7 @@ func (l *Loop) iterate(mayBlock, stay bool) error {
 
 // enter begins a Run. It sets aside, for leave, the Break that an outer Run has pending.
 func (l *Loop) enter() (outer Scope) {
+	l.owner.claim()
 	l.depth++
 	outer = l.breaking
 	l.breaking = 0
@@ -186,6 +188,7 @@ func (l *Loop) leave(outer Scope) {
 	l.depth--
 	if l.depth == 0 {
 		l.breaking = 0
+		l.owner.resign()
 		if l.closing {
 			l.teardown()
 		}
@@ -297,7 +300,11 @@ func (l *Loop) teardown() {
 		return
 	}
 	l.depth++ // a Close from one of these callbacks must not begin again
-	defer func() { l.depth, l.breaking = 0, 0 }()
+	l.owner.claim()
+	defer func() {
+		l.depth, l.breaking = 0, 0
+		l.owner.resign()
+	}()
 	l.updateClock()
 	if !l.dropped { // from here on, what is pending is teardown's own
 		l.dropped = true

@@ -24,7 +24,7 @@ const modulePath = "github.com/ev/ev"
 
 // layers lists the files of each layer, from the bottom up, by the start of their names.
 var layers = [][]string{
-	strings.Fields("doc ev watcher pending io timer wheel hook post async signal periodic child stat backend kernel transfer ring"),
+	strings.Fields("doc ev owner watcher pending io timer wheel hook post async signal periodic child stat backend kernel transfer ring"),
 	strings.Fields("config streams conn buffer filter frame rate log group dial socket server packet"),
 	strings.Fields("session tls http rpc websocket"),
 }

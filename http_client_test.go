@@ -128,13 +128,14 @@ func TestHTTPClientWritesEachFormOfRequest(t *testing.T) {
 	eachClientRig(t, nil, func(t *testing.T, r clientRig) {
 		p, host := r.warm(), strings.TrimPrefix(r.url, "http://")
 		for want, f := range map[string]*Fetch{ // with | for CRLF, and @ for the host
-			"GET / HTTP/1.1|Host: @||":                           {URL: "http://@"},
-			"GET /a%20b?c%20d=%C3%A9 HTTP/1.1|A: b|host: x||":    {URL: "HTTP://@/a b?c d=é#e", Header: []string{"A", "b", "host", "x"}},
-			"GET / HTTP/1.1|Host: @|Authorization: Basic dTpw||": {URL: "http://u:p@@/"},
-			"GET / HTTP/1.1|Authorization: own|Host: @||":        {URL: "http://u:p@@/", Header: []string{"Authorization", "own"}},
-			"POST / HTTP/1.1|Host: @|Content-Length: 0||":        {URL: "http://@", Method: "POST"},
-			"DELETE / HTTP/1.1|Host: @|Content-Length: 2||hi":    {URL: "http://@", Method: "DELETE", Body: []byte("hi"), Header: []string{"Content-Length", "9"}},
-			"PUT / HTTP/1.1|Host: @|Transfer-Encoding: chunked||1|h|1|i|0||": {
+			"GET / HTTP/1.1|Host: @|User-Agent: ev||":                           {URL: "http://@"},
+			"GET /a%20b?c%20d=%C3%A9 HTTP/1.1|A: b|host: x|User-Agent: ev||":    {URL: "HTTP://@/a b?c d=é#e", Header: []string{"A", "b", "host", "x"}},
+			"GET / HTTP/1.1|Host: @|User-Agent: ev|Authorization: Basic dTpw||": {URL: "http://u:p@@/"},
+			"GET / HTTP/1.1|Authorization: own|Host: @|User-Agent: ev||":        {URL: "http://u:p@@/", Header: []string{"Authorization", "own"}},
+			"GET /a%2F..%2Fb%5E? HTTP/1.1|user-agent: own|Host: @||":            {URL: "http://@/a%2F..%2Fb^?", Header: []string{"user-agent", "own"}},
+			"POST / HTTP/1.1|Host: @|User-Agent: ev|Content-Length: 0||":        {URL: "http://@", Method: "POST"},
+			"DELETE / HTTP/1.1|Host: @|User-Agent: ev|Content-Length: 2||hi":    {URL: "http://@", Method: "DELETE", Body: []byte("hi"), Header: []string{"Content-Length", "9"}},
+			"PUT / HTTP/1.1|Host: @|User-Agent: ev|Transfer-Encoding: chunked||1|h|1|i|0||": {
 				URL: "http://@", Method: "PUT", Upload: iotest.OneByteReader(strings.NewReader("hi")),
 			},
 		} {
@@ -149,6 +150,34 @@ func TestHTTPClientWritesEachFormOfRequest(t *testing.T) {
 		p.hearRequest()
 		p.say(strings.TrimSuffix(plainOK, "ok"))
 		mustEqual(t, string(receive(t, outcome).header.Get("Content-Length")), "2")
+	})
+}
+
+func TestHTTPClientLeavesTheZoneOutOfHost(t *testing.T) {
+	eachBackend(t, func(t *testing.T, l *Loop) {
+		server, err := l.Listen("tcp", "[::1]:0", HTTPServer(describeRequest))
+		if err != nil {
+			t.Skip(err)
+		}
+		hc, port := l.NewHTTPClient(nil), server.Addr().(*net.TCPAddr).Port
+		runInBackground(t, l)
+		got := mustFetch(t, hc, &Fetch{URL: fmt.Sprintf("http://[::1%%251]:%d/", port)}, 200)
+		mustEqual(t, got.body, fmt.Sprintf("GET / [::1]:%d ", port))
+	})
+}
+
+func TestHTTPClientReadsAsLargeAHeaderAsCurl(t *testing.T) {
+	eachClientRig(t, nil, func(t *testing.T, r clientRig) {
+		p := r.warm()
+		for _, step := range []struct {
+			size int
+			want error
+		}{{299 << 10, nil}, {300 << 10, ErrTooLarge}} {
+			outcome := r.start(&Fetch{})
+			p.hearRequest()
+			_, _ = io.WriteString(p, okHead+"Content-Length: 0\r\nX: "+strings.Repeat("a", step.size)+"\r\n\r\n")
+			mustMatch(t, receive(t, outcome).err, step.want)
+		}
 	})
 }
 
@@ -199,11 +228,11 @@ func TestHTTPClientReusesAConnectionThatDoesNotKeepRunAlive(t *testing.T) {
 
 func TestHTTPClientGivesUpAConnectionThatIsUnfitForReuse(t *testing.T) {
 	eachClientRig(t, nil, func(t *testing.T, r clientRig) {
-		for _, response := range []string{
+		for _, response := range append([]string{
 			"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\nok",
 			"HTTP/1.0 200 OK\r\nContent-Length: 2\r\n\r\nok",
 			plainOK + plainOK,
-		} {
+		}, doubtfulResponses...) {
 			p, outcome := r.warm(), r.start(&Fetch{})
 			p.hearRequest()
 			p.say(response)

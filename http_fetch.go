@@ -8,13 +8,14 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"strings"
 )
 
 // A Fetch is a request for [HTTPClient.Do], and the handle that paces its response.
 type Fetch struct {
 	Method string   // "" means GET
 	URL    string   // http or https; a user and password become Basic authorization
-	Header []string // names and values in turn; Host and the framing of the body are added
+	Header []string // names and values in turn; Host, User-Agent and the framing of the body are added
 	Body   []byte
 	// Upload is a body to be streamed in place of Body. It is read off the loop, as fast
 	// as the server takes it, and sent in chunks unless Header gives its Content-Length.
@@ -70,20 +71,25 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	x := &exchange{method: cmp.Or(f.Method, "GET"), upload: f.Upload, onBody: f.OnBody, done: done}
 	port, known := defaultPorts[u.Scheme]
 	x.origin = origin{address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)), secure: u.Scheme == "https"}
+	host := hostField(u)
+	name, _, validHost := splitHost([]byte(host))
 	switch {
-	case !known || !plainHost(u):
+	case !known || !validHost || len(name) == 0:
 		return nil, fmt.Errorf("ev: %q is not an http or https URL with an ASCII host: %w", u.Redacted(), os.ErrInvalid)
 	case !tokenBytes.covers([]byte(x.method)) || x.method == "CONNECT":
 		return nil, fmt.Errorf("ev: HTTP method %q: %w", x.method, os.ErrInvalid)
 	}
 	b := append(append(make([]byte, 0, 256), x.method...), ' ')
-	b = append(appendTarget(b, u.RequestURI()), " HTTP/1.1\r\n"...)
+	b = append(appendTarget(b, u), " HTTP/1.1\r\n"...)
 	var given userFields
 	if b, err = given.append(b, f.Header); err != nil {
 		return nil, err
 	}
 	if !given.host {
-		b = append(append(append(b, "Host: "...), u.Host...), "\r\n"...)
+		b = append(append(append(b, "Host: "...), host...), "\r\n"...)
+	}
+	if !given.agent { // some servers refuse a request without one
+		b = append(b, "User-Agent: ev\r\n"...)
 	}
 	if u.User != nil && !given.authorization {
 		password, _ := u.User.Password()
@@ -104,13 +110,31 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	return x, nil
 }
 
-// appendTarget escapes what package url leaves as it is in a query.
-func appendTarget(b []byte, target string) []byte {
-	for _, c := range []byte(target) {
-		if c <= ' ' || c >= 0x7f {
-			b = fmt.Appendf(b, "%%%02X", c)
-		} else {
+// hostField returns the host and port of u without an IPv6 zone, which means nothing to the server.
+func hostField(u *url.URL) string {
+	address, rest, hasZone := strings.Cut(u.Host, "%")
+	if end := strings.LastIndexByte(rest, ']'); hasZone && end >= 0 {
+		return address + rest[end:]
+	}
+	return u.Host
+}
+
+// appendTarget appends the path and query of u, and keeps the escapes that they have. Given a
+// path with a byte that needs one, u.RequestURI would undo the others, and turn %2F into a slash.
+func appendTarget(b []byte, u *url.URL) []byte {
+	b = appendEscaped(b, cmp.Or(u.RawPath, u.EscapedPath(), "/"), func(c byte) bool { return pathBytes[c] })
+	if u.RawQuery != "" || u.ForceQuery {
+		b = appendEscaped(append(b, '?'), u.RawQuery, func(c byte) bool { return c > ' ' && c < 0x7f })
+	}
+	return b
+}
+
+func appendEscaped(b []byte, text string, plain func(byte) bool) []byte {
+	for _, c := range []byte(text) {
+		if plain(c) {
 			b = append(b, c)
+		} else {
+			b = fmt.Appendf(b, "%%%02X", c)
 		}
 	}
 	return b

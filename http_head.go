@@ -3,7 +3,6 @@ package ev
 import (
 	"bytes"
 	"fmt"
-	"net/url"
 )
 
 // An httpHead is a start line and header, and what they mean for the connection.
@@ -13,11 +12,13 @@ type httpHead struct {
 	status           int
 	header           Header
 	length           int64 // -1 if not given
-	hosts, codings   int   // how many fields gave one
+	hosts, lengths   int   // how many Host and Content-Length fields there are
+	codings          int   // how many transfer codings are named
+	coded            bool  // there is a Transfer-Encoding field, though it may be empty
 	old              bool  // HTTP/1.0
-	chunked          bool
+	chunked          bool  // that is the last coding
 	close, keepAlive bool
-	expects          bool // 100-continue
+	expects          bool // the client waits for 100 Continue
 }
 
 func (h *httpHead) isRequest() bool { return h.status == 0 }
@@ -51,7 +52,7 @@ func methodName(p []byte) string {
 
 func (h *httpHead) parseStatusLine(line []byte) error {
 	version, rest, _ := bytes.Cut(line, []byte(" "))
-	code, _, _ := bytes.Cut(rest, []byte(" "))
+	code, _, _ := bytes.Cut(bytes.TrimLeft(rest, " "), []byte(" "))
 	status := parseLength(code)
 	if len(code) != 3 || status < 100 {
 		return malformed("status line")
@@ -65,28 +66,44 @@ func (h *httpHead) parseVersion(v []byte) error {
 	if len(v) != len("HTTP/1.1") || string(v[:5]) != "HTTP/" || v[5]-'0' > 9 || v[6] != '.' || v[7]-'0' > 9 {
 		return malformed("version")
 	}
-	if v[5] != '1' {
+	if v[5] != '1' && h.isRequest() { // some servers write HTTP/2.0 over a response in HTTP/1's form
 		return httpError{505, "unsupported version"}
 	}
-	h.old = v[7] == '0'
+	h.old = v[5] != '1' || v[7] == '0'
 	return nil
 }
 
-// unfold turns the obsolete continuation lines, which a client must take, into spaces.
-func unfold(fields []byte) {
-	for at := 0; ; {
-		i := bytes.IndexByte(fields[at:], '\n')
-		at += i + 1 // the start of the next line
-		if i < 0 || at == len(fields) {
-			return
-		}
-		if fields[at] == ' ' || fields[at] == '\t' {
-			fields[at-1] = ' '
-			if i > 0 && fields[at-2] == '\r' {
-				fields[at-2] = ' '
-			}
+// tidyResponse returns a copy of a response's head without the faults that clients forgive:
+// control characters in the reason, folded lines, and spaces in a name. A name that ends in
+// spaces is trimmed. If it would then frame the body, the field is dropped, as other clients
+// ignore it, and the framing is doubtful.
+func tidyResponse(head []byte) (tidy []byte, doubtful bool) {
+	status, fields, _ := bytes.Cut(head, []byte("\n"))
+	tidy = append(tidy, status[:textLength(status)]...)
+	dropping := false
+	for line := range bytes.Lines(fields) {
+		folded := isBlank(line[0]) && &line[0] != &fields[0]
+		line = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
+		spaced, _, isField := bytes.Cut(line, []byte(":"))
+		name := bytes.TrimRight(spaced, " \t")
+		switch {
+		case folded && dropping:
+		case folded:
+			tidy = append(append(tidy, ' '), bytes.TrimLeft(line, " \t")...)
+		case isField && len(name) < len(spaced) && framesBody(name):
+			dropping, doubtful = true, true
+		case isField && bytes.IndexByte(name, ' ') > 0:
+			dropping = true
+		default:
+			dropping = false
+			tidy = append(append(append(tidy, "\r\n"...), name...), line[len(spaced):]...)
 		}
 	}
+	return append(tidy, "\r\n"...), doubtful
+}
+
+func framesBody(name []byte) bool {
+	return equalFold(name, "content-length") || equalFold(name, "transfer-encoding")
 }
 
 // parseFields returns the length of the fields at the start of p, with the empty line after them.
@@ -96,7 +113,7 @@ func (h *httpHead) parseFields(p []byte) (int, error) {
 		text, whole := measureLine(rest)
 		if text == 0 && whole > 0 {
 			h.header = p[:at:at]
-			return at + whole, h.checkCodings()
+			return at + whole, h.checkFraming()
 		}
 		name := nameLength(rest)
 		if whole == 0 || name == 0 {
@@ -109,47 +126,48 @@ func (h *httpHead) parseFields(p []byte) (int, error) {
 	}
 }
 
-func (h *httpHead) checkCodings() error {
-	switch {
-	case h.codings == 0:
-		return nil
-	case h.length >= 0 || h.old || !h.chunked && h.isRequest():
-		return httpError{400, "ambiguous length"}
-	case h.codings > 1 || !h.chunked:
-		return httpError{501, "unsupported transfer coding"}
-	default:
-		return nil
+var errAmbiguous = error(httpError{400, "ambiguous length"})
+
+// checkFraming looks for a body whose end a proxy on the way may have seen elsewhere. Such a
+// request is refused. Such a response is read, and is the last on its connection.
+func (h *httpHead) checkFraming() error {
+	doubtful := h.lengths > 1 || h.coded && (h.lengths > 0 || h.old || !h.chunked)
+	if doubtful && h.isRequest() {
+		return errAmbiguous
 	}
+	h.close = h.close || doubtful
+	return nil
 }
 
 func (h *httpHead) noteField(name, value []byte) error {
 	switch {
 	case equalFold(name, "host") && h.isRequest():
 		h.hosts++
-		if !hostBytes.covers(value) {
+		if _, _, valid := splitHost(value); !valid {
 			return malformed("Host")
 		}
 	case equalFold(name, "connection"):
 		h.close = h.close || hasToken(value, "close")
 		h.keepAlive = h.keepAlive || hasToken(value, "keep-alive")
 	case equalFold(name, "content-length"):
-		if h.length >= 0 { // even if it agrees: a proxy before us may have read it otherwise
-			return httpError{400, "ambiguous length"}
-		}
-		h.length = parseLength(value)
-		if h.length < 0 {
+		length := parseLength(value)
+		if length < 0 {
 			return malformed("Content-Length")
 		}
+		if h.lengths > 0 && length != h.length {
+			return errAmbiguous
+		}
+		h.length = length
+		h.lengths++
 	case equalFold(name, "transfer-encoding"):
-		h.codings += 1 + bytes.Count(value, []byte(","))
-		h.chunked = equalFold(trimBlank(value[bytes.LastIndexByte(value, ',')+1:]), "chunked")
-	case equalFold(name, "trailer"):
-		if hasToken(value, "content-length") || hasToken(value, "transfer-encoding") || hasToken(value, "trailer") {
-			return malformed("Trailer")
+		h.coded = true
+		for coding := range listItems(value) {
+			h.codings++
+			h.chunked = equalFold(coding, "chunked")
 		}
 	case equalFold(name, "expect") && h.isRequest() && !h.old:
-		h.expects = true
-		if !equalFold(value, "100-continue") {
+		h.expects = h.expects || hasToken(value, "100-continue")
+		if !h.expects && len(bytes.Trim(value, ", \t")) > 0 {
 			return httpError{417, "unsupported expectation"}
 		}
 	}
@@ -163,8 +181,7 @@ func (h *httpHead) checkRequest() error {
 	}
 	switch {
 	case h.method == "CONNECT":
-		u, err := url.Parse("http://" + string(h.target))
-		if err == nil && u.Host == string(h.target) && plainHost(u) && u.Port() != "" {
+		if name, port, valid := splitHost(h.target); valid && len(name) > 0 && len(port) > 0 {
 			return nil
 		}
 	case h.target[0] == '/':
@@ -174,20 +191,26 @@ func (h *httpHead) checkRequest() error {
 	case string(h.target) == "*" && h.method == "OPTIONS":
 		return nil
 	default:
-		if u, err := url.ParseRequestURI(string(h.target)); err == nil && plainHost(u) && u.User == nil {
-			h.moveHost(u)
-			return nil
-		}
+		return h.parseWholeURL()
 	}
 	return malformed("target")
 }
 
-// plainHost reports whether u has a host that can stand in a Host field.
-func plainHost(u *url.URL) bool {
-	return u.Hostname() != "" && hostBytes.covers([]byte(u.Host))
+// splitHost splits the value of a Host field, in which the name and the port may each be empty.
+func splitHost(host []byte) (name, port []byte, valid bool) {
+	end := hostNameBytes.span(host)
+	if bytes.HasPrefix(host, []byte("[")) {
+		end = 1 + ipLiteralBytes.span(host[1:])
+		if end == 1 || end == len(host) || host[end] != ']' {
+			return nil, nil, false
+		}
+		end++
+	}
+	port, hasPort := bytes.CutPrefix(host[end:], []byte(":"))
+	return host[:end], port, end == len(host) || hasPort && digitBytes.covers(port)
 }
 
-// wellEscaped checks up to the query.
+// wellEscaped reports whether each % before the query has its two digits.
 func wellEscaped(path []byte) bool {
 	for {
 		i := bytes.IndexByte(path, '%')
@@ -201,13 +224,24 @@ func wellEscaped(path []byte) bool {
 	}
 }
 
-// moveHost gives a request for a whole URL the usual form. The URL's host overrules the field.
-func (h *httpHead) moveHost(u *url.URL) {
-	header := fmt.Appendf(nil, "Host: %s\r\n", u.Host)
+// parseWholeURL gives a request for a whole URL the usual form. The path and query stay as
+// they were sent, and the URL's host overrules the Host field.
+func (h *httpHead) parseWholeURL() error {
+	scheme, host, _ := bytes.Cut(h.target, []byte("://"))
+	var path []byte
+	if i := bytes.IndexAny(host, "/?"); i >= 0 {
+		host, path = host[:i], host[i:]
+	}
+	name, _, valid := splitHost(host)
+	if !valid || len(name) == 0 || len(scheme) == 0 || !schemeBytes.covers(scheme) || !wellEscaped(path) {
+		return malformed("target")
+	}
+	header := fmt.Appendf(nil, "Host: %s\r\n", host)
 	for name, value := range h.header.All() {
 		if !equalFold(name, "host") {
 			header = fmt.Appendf(header, "%s: %s\r\n", name, value)
 		}
 	}
-	h.target, h.header = []byte(u.RequestURI()), header
+	h.target, h.header = append([]byte("/"), bytes.TrimPrefix(path, []byte("/"))...), header
+	return nil
 }

@@ -81,12 +81,19 @@ func textLength(p []byte) int {
 	return i
 }
 
-const alphanumerics = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+const (
+	alphanumerics   = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
+	hostNameMembers = alphanumerics + "-._~!$&'()*+,;=%"
+)
 
 var (
-	tokenBytes = newByteSet(alphanumerics + "!#$%&'*+-.^_`|~")
-	hostBytes  = newByteSet(alphanumerics + "-._~!$&'()*+,;=%:[]")
-	hexBytes   = newByteSet("0123456789ABCDEFabcdef")
+	tokenBytes     = newByteSet(alphanumerics + "!#$%&'*+-.^_`|~")
+	hostNameBytes  = newByteSet(hostNameMembers)
+	ipLiteralBytes = newByteSet(hostNameMembers + ":")
+	pathBytes      = newByteSet(hostNameMembers + ":@/[]")
+	schemeBytes    = newByteSet(alphanumerics + "+-.")
+	digitBytes     = newByteSet("0123456789")
+	hexBytes       = newByteSet("0123456789ABCDEFabcdef")
 )
 
 type byteSet [256]bool
@@ -110,6 +117,8 @@ func (set *byteSet) span(p []byte) int {
 
 func (set *byteSet) covers(p []byte) bool { return set.span(p) == len(p) }
 
+func isBlank(b byte) bool { return b == ' ' || b == '\t' }
+
 func trimBlank(p []byte) []byte {
 	for len(p) > 0 && p[0] <= ' ' {
 		p = p[1:]
@@ -120,7 +129,7 @@ func trimBlank(p []byte) []byte {
 	return p[:len(p):len(p)]
 }
 
-// equalFold knows only ASCII's cases.
+// equalFold compares without regard to the case of ASCII letters, and of no others.
 func equalFold(p []byte, s string) bool {
 	if len(p) != len(s) {
 		return false
@@ -133,10 +142,21 @@ func equalFold(p []byte, s string) bool {
 	return true
 }
 
+// listItems yields the items of a comma-separated list, without the empty ones.
+func listItems(list []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for item := range bytes.SplitSeq(list, []byte(",")) {
+			if item = trimBlank(item); len(item) > 0 && !yield(item) {
+				return
+			}
+		}
+	}
+}
+
 // hasToken reports whether a comma-separated list holds token.
 func hasToken(list []byte, token string) bool {
-	for item := range bytes.SplitSeq(list, []byte(",")) {
-		if equalFold(trimBlank(item), token) {
+	for item := range listItems(list) {
+		if equalFold(item, token) {
 			return true
 		}
 	}
@@ -145,8 +165,8 @@ func hasToken(list []byte, token string) bool {
 
 // userFields is what the package must know about the fields that a user has given.
 type userFields struct {
-	date, host, authorization, close bool
-	length                           int64 // -1 if not given
+	date, host, agent, authorization, close bool
+	length                                  int64 // -1 if not given
 }
 
 // append appends pairs of names and values, takes note of them, and refuses any that could add a line.
@@ -176,6 +196,8 @@ func (given *userFields) append(b []byte, pairs []string) ([]byte, error) {
 			given.date = true
 		case equalFold(name, "host"):
 			given.host = true
+		case equalFold(name, "user-agent"):
+			given.agent = true
 		case equalFold(name, "authorization"):
 			given.authorization = true
 		}

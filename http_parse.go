@@ -7,8 +7,10 @@ import (
 )
 
 const (
-	maxHTTPHeader = 64 << 10 // also for a trailer
-	maxChunkLine  = 4 << 10  // also for all the chunk extensions of one request
+	maxHTTPHeader     = 64 << 10  // of a request, and also of its trailer
+	maxResponseHeader = 300 << 10 // as much as curl reads
+	maxChunkLine      = 4 << 10
+	maxChunkOverhead  = 16 << 10 // by so much may a request's chunk lines outweigh their data
 )
 
 // An httpError is bad input, with the status that a server answers it with.
@@ -30,21 +32,21 @@ var (
 	errBodyTooLarge   = error(httpError{413, "body too large"})
 )
 
-// An httpParser reads requests or responses, one after another. Its split cuts the input
-// into pieces, and may be asked again; take then moves on by one piece.
+// An httpParser reads requests or responses, one after another. Its split finds the next
+// piece of the input, and may be asked about the same bytes again; take then moves past it.
 type httpParser struct {
-	responses bool  // which it reads
+	responses bool  // it reads responses, not requests
 	bodiless  bool  // the response is to a HEAD
-	streaming bool  // body is each piece in turn, rather than all of them
+	streaming bool  // body holds only the latest piece
 	limit     int64 // on the body, unless streaming
 
 	stage httpStage
 	httpHead
-	body       []byte
-	left       int64 // of the body or chunk
-	extensions int
-	kept       *chunk // the head, while its body is being read
-	gathered   *chunk
+	body     []byte
+	left     int64  // of the body or chunk
+	overhead int64  // see maxChunkOverhead
+	kept     *chunk // the head, while its body is being read
+	gathered *chunk // the body so far, if it comes in several pieces
 }
 
 type httpStage uint8
@@ -63,9 +65,9 @@ const (
 func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err error) {
 	switch p.stage {
 	case atHead:
-		size, err = p.splitHead(data[:min(len(data), maxHTTPHeader)], seen)
+		size, err = p.splitHead(data[:min(len(data), p.maxHeader())], seen)
 	case atTrailer:
-		size, err = splitBlock(data[:min(len(data), maxHTTPHeader)], seen)
+		size, err = p.splitBlock(data[:min(len(data), p.maxHeader())], seen)
 	case atChunkSize:
 		size, _, _ = Lines(data[:min(len(data), maxChunkLine)], seen)
 		if size == 0 && len(data) >= maxChunkLine {
@@ -84,6 +86,13 @@ func (p *httpParser) split(data []byte, seen int) (size int, piece []byte, err e
 	return size, data[:min(size, len(data))], err
 }
 
+func (p *httpParser) maxHeader() int {
+	if p.responses {
+		return maxResponseHeader
+	}
+	return maxHTTPHeader
+}
+
 // splitHead also parses the head. Nearly always that has arrived whole and is good, and then
 // one pass does both.
 func (p *httpParser) splitHead(data []byte, seen int) (int, error) {
@@ -92,23 +101,27 @@ func (p *httpParser) splitHead(data []byte, seen int) (int, error) {
 			return size, nil
 		}
 	}
-	size, err := splitBlock(data, seen)
-	switch {
-	case err != nil && !bytes.Contains(data, []byte("\n")):
+	size, err := p.splitBlock(data, seen)
+	if err != nil && !bytes.Contains(data, []byte("\n")) {
 		return 0, httpError{414, "start line too long"}
-	case size == 0:
-		return 0, err
-	case p.responses:
-		unfold(data[bytes.IndexByte(data, '\n')+1 : size])
 	}
-	return p.parseHead(data[:size])
+	if size == 0 {
+		return 0, err
+	}
+	if _, err = p.parseHead(data[:size]); err != nil && p.responses {
+		head, doubtful := tidyResponse(data[:size])
+		if n, tidyErr := p.parseHead(head); tidyErr != nil || n == len(head) { // or else tidying has emptied a line
+			p.close, err = p.close || doubtful, tidyErr
+		}
+	}
+	return size, err
 }
 
 // splitBlock returns the length of the lines up to and with the first empty one, or 0.
-func splitBlock(data []byte, seen int) (int, error) {
+func (p *httpParser) splitBlock(data []byte, seen int) (int, error) {
 	for at := seen; ; at++ {
 		i := bytes.IndexByte(data[at:], '\n')
-		if i < 0 && len(data) == maxHTTPHeader {
+		if i < 0 && len(data) == p.maxHeader() {
 			return 0, errHeaderTooLarge
 		}
 		if i < 0 {
@@ -151,11 +164,16 @@ func (p *httpParser) take(piece []byte) error {
 	}
 }
 
-// checkTrailer checks the fields that are then dropped. A bare LF here is not for us to guess at.
+// checkTrailer checks fields that are then dropped, so only where they end matters. A bare LF
+// is refused, because a proxy on the way may not have taken it for the end of a line.
 func checkTrailer(lines []byte) error {
-	for string(lines) != "\r\n" {
+	for first := true; string(lines) != "\r\n"; first = false {
 		text, whole := measureLine(lines)
-		if nameLength(lines) == 0 || whole != text+len("\r\n") {
+		wellBegun := bytes.IndexByte(lines[:text], ':') > 0
+		if isBlank(lines[0]) { // it continues the line before
+			wellBegun = !first
+		}
+		if !wellBegun || whole != text+len("\r\n") {
 			return malformed("trailer")
 		}
 		lines = lines[whole:]
@@ -185,15 +203,16 @@ func (p *httpParser) takeData(piece []byte) error {
 
 func (p *httpParser) takeChunkSize(line []byte) error {
 	digits := hexBytes.span(line)
-	extension := line[digits:][:textLength(line[digits:])]
 	size, err := strconv.ParseUint(string(line[:digits]), 16, 63)
-	if !p.responses { // they are not in the body, whose limit would stop an endless run of them
-		p.extensions += len(extension)
+	extension, endsWell := bytes.CutSuffix(bytes.TrimLeft(line[digits:], " \t"), []byte("\r\n"))
+	if !p.responses { // the limit on the body would not stop long lines that carry next to no data
+		const freeOverhead = 16
+		p.overhead = max(0, p.overhead+int64(len(line))-freeOverhead-2*int64(min(size, maxChunkOverhead)))
 	}
 	switch {
-	case err != nil || digits > 16 || string(line[digits+len(extension):]) != "\r\n":
+	case err != nil || !endsWell:
 		return malformed("chunk size")
-	case len(extension) > 0 && extension[0] != ';' || p.extensions > maxChunkLine:
+	case len(extension) > 0 && extension[0] != ';', bytes.IndexByte(extension, '\r') >= 0, p.overhead > maxChunkOverhead:
 		return malformed("chunk extension")
 	case !p.streaming && int64(size) > p.limit-int64(len(p.body)):
 		return errBodyTooLarge
@@ -207,7 +226,7 @@ func (p *httpParser) takeChunkSize(line []byte) error {
 
 // reset follows a complete message, or the end of the connection.
 func (p *httpParser) reset() {
-	p.stage, p.extensions = atHead, 0
+	p.stage, p.overhead = atHead, 0
 	p.target, p.header, p.body = nil, nil, nil
 	p.kept, p.gathered = p.kept.drop(), p.gathered.drop()
 }
@@ -239,6 +258,8 @@ func (p *httpParser) beginBody() error {
 	switch {
 	case p.responses && (p.bodiless || statusHasNoBody(p.status)):
 		p.stage = complete
+	case p.codings > 1 || p.coded && !p.chunked:
+		return httpError{501, "unsupported transfer coding"}
 	case p.chunked:
 		p.stage = atChunkSize
 	case p.length > p.limit && !p.streaming:

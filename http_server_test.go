@@ -485,7 +485,7 @@ func TestHTTPParserSearchesTrickledInputOnce(t *testing.T) {
 			}
 		}
 		if stage == atHead { // a whole head is parsed at once, so its end is sought apart from that
-			size, _ := splitBlock(data, len(data)-1)
+			size, _ := p.splitBlock(data, len(data)-1)
 			mustEqual(t, size, len(data))
 			data = []byte(text)
 		}

@@ -4,10 +4,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net"
-	"sync"
 )
 
 // RPC returns a Config that speaks JSON-RPC 2.0, one message a line, for servers and
@@ -27,31 +25,6 @@ func RPC() *Config {
 	}}
 }
 
-// An RPCError is an error as JSON-RPC sends it. A handler may reply with one; any other
-// error is sent as its text, with the code -32000.
-type RPCError struct {
-	Code    int             `json:"code"`
-	Message string          `json:"message"`
-	Data    json.RawMessage `json:"data,omitempty"`
-}
-
-func (e *RPCError) Error() string { return fmt.Sprintf("%s (JSON-RPC error %d)", e.Message, e.Code) }
-
-var (
-	errParse          = &RPCError{Code: -32700, Message: "Parse error"}
-	errInvalidRequest = &RPCError{Code: -32600, Message: "Invalid Request"}
-	errNoMethod       = &RPCError{Code: -32601, Message: "Method not found"}
-	errInvalidParams  = &RPCError{Code: -32602, Message: "Invalid params"}
-	errInternal       = &RPCError{Code: -32603, Message: "Internal error"}
-	errTooManyCalls   = &RPCError{Code: -32001, Message: "Too many calls"}
-)
-
-// because returns e with the text of cause as its data.
-func (e *RPCError) because(cause error) *RPCError {
-	text, _ := json.Marshal(cause.Error())
-	return &RPCError{e.Code, e.Message, text}
-}
-
 // An rpcSession is one end of a connection.
 type rpcSession struct {
 	conn      *Conn
@@ -64,54 +37,31 @@ type rpcSession struct {
 
 	lastID  uint64
 	waiting map[uint64]rpcCallback // this end's calls
-	deaf    bool                   // no more responses can come
+	// An error without an id may also be about a notification, or about a call that was given
+	// up. This is the call whose response shows that the peer has read all of those, or 0.
+	inDoubtUntil uint64
+	deaf         bool // no more responses can come
 }
 
-// An rpcMessage is a request or a response. Absent members stay empty.
-type rpcMessage struct {
-	// encoding/json gives a name in the wrong case to the first field that it resembles.
-	// JSON-RPC's names are case-sensitive, so these come first and catch them.
-	WrongVersion json.RawMessage `json:"JSONRPC"`
-	WrongID      json.RawMessage `json:"ID"`
-	WrongMethod  json.RawMessage `json:"METHOD"`
-	WrongParams  json.RawMessage `json:"PARAMS"`
-	WrongResult  json.RawMessage `json:"RESULT"`
-	WrongError   json.RawMessage `json:"ERROR"`
-
-	Version json.RawMessage `json:"jsonrpc"`
-	ID      json.RawMessage `json:"id"`
-	Method  json.RawMessage `json:"method"`
-	Params  json.RawMessage `json:"params"`
-	Result  json.RawMessage `json:"result"`
-	Error   json.RawMessage `json:"error"`
-}
-
-var rpcMessages = sync.Pool{New: func() any { return new(rpcMessage) }} // for their buffers
-
-func (s *rpcSession) message(_ *Conn, line []byte) {
-	line = bytes.Trim(line, " \t\r")
+func (s *rpcSession) message(_ *Conn, text []byte) {
+	text = bytes.Trim(bytes.TrimPrefix(text, []byte(byteOrderMark)), " \t\r\n")
 	switch {
-	case len(line) == 0:
-	case line[0] == '[':
-		s.receiveBatch(line)
+	case len(text) == 0:
+	case !json.Valid(text):
+		s.refuse(nil, nil, errParse)
+	case text[0] == '[':
+		s.receiveBatch(text)
 	default:
-		s.receive(line, nil)
+		s.receive(text, nil)
 	}
 }
 
 func (s *rpcSession) receive(text []byte, batch *rpcBatch) {
-	m := rpcMessages.Get().(*rpcMessage)
-	defer rpcMessages.Put(m)
-	*m = rpcMessage{
-		Version: m.Version[:0], ID: m.ID[:0], Method: m.Method[:0], Params: m.Params[:0], Result: m.Result[:0], Error: m.Error[:0],
-	}
-	err := json.Unmarshal(text, m)
-	if _, isSyntax := errors.AsType[*json.SyntaxError](err); isSyntax {
-		s.refuse(nil, batch, errParse)
-	} else if len(m.Method) == 0 && len(m.Result)+len(m.Error) > 0 {
-		s.settle(m)
+	m := parseMessage(text)
+	if m.method == nil && (m.result != nil || m.failure != nil || s.waiting[callNumber(m.id)] != nil) {
+		s.settle(&m)
 	} else {
-		s.serve(m, batch)
+		s.serve(&m, batch)
 	}
 }
 

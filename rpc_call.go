@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 )
@@ -18,7 +17,7 @@ type rpcCallback func(result json.RawMessage, err error)
 
 // Invoke calls a method over a connection with a Config from [RPC], which need not be open
 // yet. The params must encode as a JSON object or array, or be nil. Any number of calls may
-// be in flight.
+// be in flight. The result is decoded as [Handle] decodes params.
 //
 // Unless Invoke itself fails, done runs once, on the loop. Its error is an [*RPCError] from
 // the peer, the context's, or one that matches [net.ErrClosed] and the reason of the close.
@@ -34,7 +33,7 @@ func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done
 		done(decodeResult[R](result, err))
 	})
 	if err == nil {
-		stop = c.Loop().whenDone(ctx, func(cause error) { s.complete(id, nil, cause) })
+		stop = c.Loop().whenDone(ctx, func(cause error) { s.giveUp(id, cause) })
 	}
 	return err
 }
@@ -71,7 +70,7 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 	case <-finished:
 		return call.result, call.err
 	case <-ctx.Done():
-		_ = c.Loop().Post(func() { s.complete(call.id, nil, ctx.Err()) }) // a closed loop has dropped it
+		_ = c.Loop().Post(func() { s.giveUp(call.id, ctx.Err()) }) // a closed loop has dropped it
 		return nil, ctx.Err()
 	}
 }
@@ -80,6 +79,8 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 func Notify(c *Conn, method string, params any) error {
 	request, err := encodeRequest(method, params)
 	if err == nil {
+		s := rpcSessionOf(c)
+		s.inDoubtUntil = s.lastID + 1
 		_, err = c.Write(append(request, "}\n"...))
 	}
 	return err
@@ -93,30 +94,11 @@ func rpcSessionOf(c *Conn) *rpcSession {
 	return s
 }
 
-// encodeRequest returns a request that lacks its id and its end.
-func encodeRequest(method string, params any) ([]byte, error) {
-	name, _ := json.Marshal(method)
-	value, err := json.Marshal(params)
+func decodeResult[R any](text []byte, err error) (result R, _ error) {
 	if err != nil {
-		return nil, err
+		return result, err
 	}
-	const framing = 64
-	b := append(append(make([]byte, 0, framing+len(name)+len(value)), `{"jsonrpc":"2.0","method":`...), name...)
-	switch {
-	case string(value) == "null":
-		return b, nil
-	case isStructured(value):
-		return append(append(b, `,"params":`...), value...), nil
-	default:
-		return nil, fmt.Errorf("ev: the params of %s are not an object or array: %w", name, os.ErrInvalid)
-	}
-}
-
-func decodeResult[R any](raw json.RawMessage, err error) (result R, _ error) {
-	if err == nil {
-		err = json.Unmarshal(raw, &result)
-	}
-	return result, err
+	return decodeValue[R](text)
 }
 
 func (s *rpcSession) call(request []byte, done rpcCallback) (id uint64, err error) {
@@ -137,17 +119,35 @@ func (s *rpcSession) call(request []byte, done rpcCallback) (id uint64, err erro
 
 // settle takes a response. It is never answered, or two ends could go on for ever.
 func (s *rpcSession) settle(m *rpcMessage) {
-	var err error
-	if len(m.Error) > 0 && string(m.Error) != "null" {
-		failure := new(RPCError)
-		if err = json.Unmarshal(m.Error, failure); err == nil {
-			err = failure
+	id, err := callNumber(m.id), m.outcome()
+	if isAbsent(m.id) && err != nil {
+		id = s.onlySuspect()
+	}
+	if id == 0 || id > s.lastID {
+		s.conn.streams.warn("ev: an RPC response to no call", "peer", s.conn.RemoteAddr(), "error", fmt.Sprintf("%.200v", err))
+		return
+	}
+	if id >= s.inDoubtUntil {
+		s.inDoubtUntil = 0
+	}
+	s.complete(id, m.result, err)
+}
+
+// onlySuspect returns the call that an error without an id must be about, or 0 if that is unclear.
+func (s *rpcSession) onlySuspect() uint64 {
+	if len(s.waiting) == 1 && s.inDoubtUntil == 0 {
+		for id := range s.waiting {
+			return id
 		}
 	}
-	if id, unknown := strconv.ParseUint(string(m.ID), 10, 64); unknown == nil {
-		s.complete(id, m.Result, err)
-	} else {
-		s.conn.streams.warn("ev: an RPC response to no call", "peer", s.conn.RemoteAddr(), "error", err)
+	return 0
+}
+
+// giveUp ends a call that the peer may still answer.
+func (s *rpcSession) giveUp(id uint64, cause error) {
+	if s.waiting[id] != nil {
+		s.inDoubtUntil = max(s.inDoubtUntil, id)
+		s.complete(id, nil, cause)
 	}
 }
 

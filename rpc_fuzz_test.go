@@ -2,8 +2,8 @@ package ev
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,7 +23,7 @@ func modelRPCAnswer(text []byte) string {
 	switch {
 	case m["method"] == nil && (m["result"] != nil || m["error"] != nil):
 		return ""
-	case !begins(id, `"n-0123456789`):
+	case len(id) > 1024 || !begins(id, `"n-0123456789`):
 		return "null:-32600"
 	case version != "2.0" || !named || !begins(params, "[{n"):
 		if id == "" {
@@ -35,13 +35,19 @@ func modelRPCAnswer(text []byte) string {
 	case method != "echo":
 		return id + ":-32601"
 	default:
-		return id + ":0"
+		return id + ":" + canonicalJSON(m["params"])
 	}
+}
+
+// canonicalJSON returns a value as encoding/json would send it. An absent one is null.
+func canonicalJSON(value json.RawMessage) string {
+	text, _ := json.Marshal(value)
+	return string(text)
 }
 
 func modelRPCLine(line []byte) string {
 	var batch []json.RawMessage
-	switch line = bytes.Trim(line, " \t\r\n"); {
+	switch line = bytes.Trim(bytes.TrimPrefix(line, []byte("\uFEFF")), " \t\r\n"); {
 	case len(line) == 0:
 		return ""
 	case !json.Valid(line):
@@ -52,10 +58,17 @@ func modelRPCLine(line []byte) string {
 		return "null:-32600"
 	}
 	var answers []string
+	scraps := 0
 	for _, request := range batch {
+		if len(request) < len(`{"jsonrpc":"2.0","method":""}`) {
+			scraps++
+		}
 		if answer := modelRPCAnswer(request); answer != "" {
 			answers = append(answers, answer)
 		}
+	}
+	if scraps > 100 {
+		return "null:-32600"
 	}
 	if answers == nil {
 		return ""
@@ -82,6 +95,9 @@ func sumUpRPCAnswer(t *testing.T, text []byte) string {
 	if err := json.Unmarshal(text, &m); err != nil || m.JSONRPC != "2.0" || (m.Result == nil) == (m.Error.Code == 0) {
 		t.Fatalf("%s is no response: %v", text, err)
 	}
+	if m.Result != nil {
+		return fmt.Sprintf("%s:%s", m.ID, m.Result)
+	}
 	return fmt.Sprintf("%s:%d", m.ID, m.Error.Code)
 }
 
@@ -90,10 +106,11 @@ func FuzzRPCReader(f *testing.F) {
 		f.Add([]byte(strings.ReplaceAll(x.request, "subtract", "echo")))
 	}
 	f.Add([]byte(`{"jsonrpc":"2.0","result":[1],"id":1}` + "\r\n" + `[{"jsonrpc":"2.0","error":{"code":1,"message":"m"},"id":1}]`))
+	f.Add([]byte(`[ {"jsonrpc" : "2.0", "\u0069d" : "\\" , "method":"echo","params":{"]":["\"}",{}, -1e3]}} , true]`))
 	l, cfg := newLoop(f), RPC()
 	Handle(cfg, "echo", func(_ *Conn, params json.RawMessage, reply func(json.RawMessage, error)) { reply(params, nil) })
 	var lines [][]byte
-	near, far := connectedPair(f, l, cfg, &Config{Split: Lines, OnMessage: func(_ *Conn, line []byte) {
+	_, far := connectedPair(f, l, cfg, &Config{Split: Lines, OnMessage: func(_ *Conn, line []byte) {
 		lines = append(lines, bytes.Clone(line))
 	}})
 	f.Fuzz(func(t *testing.T, input []byte) {
@@ -104,18 +121,45 @@ func FuzzRPCReader(f *testing.F) {
 				want = append(want, answer)
 			}
 		}
-		near.SetConfig(cfg) // a new session, with one call for the input to answer
 		lines = nil
-		completions := 0
-		check(t, Invoke(context.Background(), near, "ask", nil, func(any, error) { completions++ }))
 		_, _ = far.Write(input)
-		runUntil(t, l, func() bool { return len(lines) > len(want) })
+		runUntil(t, l, func() bool { return len(lines) >= len(want) })
 		var got []string
-		for _, line := range lines[1:] {
+		for _, line := range lines {
 			got = append(got, sumUpRPCAnswer(t, line))
 		}
-		if !slices.Equal(got, want) || completions > 1 {
-			t.Fatalf("got %q, want %q; the call ended %d times", got, want, completions)
+		if !slices.Equal(got, want) {
+			t.Fatalf("got %q, want %q", got, want)
 		}
+	})
+}
+
+// FuzzRPCResponse answers a call with any two members, and compares with encoding/json's reading of them.
+func FuzzRPCResponse(f *testing.F) {
+	f.Add(`[1,{"a":"]\\"}]`, `null`)
+	f.Add(`1`, `{"code":7.0,"message":"m","data":[]}`)
+	f.Add(`null`, `"disk full"`)
+	l := newLoop(f)
+	var members string
+	near, _ := connectedPair(f, l, RPC(), &Config{Split: Lines, OnMessage: func(c *Conn, line []byte) {
+		var request struct{ ID int }
+		_ = json.Unmarshal(line, &request)
+		fmt.Fprintf(c, `{%s,"id":%d}`+"\n", members, request.ID)
+	}})
+	f.Fuzz(func(t *testing.T, result, failure string) {
+		if !json.Valid([]byte(result)) || !json.Valid([]byte(failure)) || strings.Contains(result+failure, "\n") {
+			return
+		}
+		members = `"result":` + result + `,"error":` + failure
+		var cause any
+		fails := json.Unmarshal([]byte(failure), &cause) != nil || cause != nil && cause != false
+		ended := false
+		check(t, Invoke(t.Context(), near, "ask", nil, func(got json.RawMessage, err error) {
+			ended = true
+			if _, isRPCError := errors.AsType[*RPCError](err); isRPCError != fails || !fails && string(got) != strings.TrimSpace(result) {
+				t.Errorf("%s gave %s, %v", members, got, err)
+			}
+		}))
+		runUntil(t, l, func() bool { return ended })
 	})
 }

@@ -1,69 +1,58 @@
 package ev
 
-import (
-	"bytes"
-	"encoding/json"
-	"errors"
+import "fmt"
+
+const (
+	maxCallsInFlight = 1 << 16
+	maxBatchEntries  = 1 << 16
+	maxID            = 1 << 10
+
+	// An entry of two bytes draws an error of eighty, so a batch may have only a few entries
+	// that are too short to be a message.
+	maxScraps       = 100
+	shortestMessage = len(`{"jsonrpc":"2.0","method":""}`)
 )
 
-const maxCallsInFlight = 1 << 16
-
-type rpcMethods map[string]func(c *Conn, params json.RawMessage, call *rpcCall)
+type rpcMethods map[string]func(c *Conn, params []byte, call *rpcCall)
 
 // Handle registers a method in a Config from [RPC], before that is in use. The params are
 // decoded into P: a struct or map for named ones, a slice or array for positional ones, by
-// the rules of [json.Unmarshal]. The handler calls reply once, on the connection's loop, at
-// once or later, with a result or an error: see [RPCError]. For a notification it need not.
+// the rules of [encoding/json.Unmarshal]. An array needs exactly its number of params.
+//
+// The handler calls reply once, on the connection's loop, at once or later, with a result or
+// an error: see [RPCError]. For a notification it need not.
 func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P, reply func(R, error))) {
 	methods, ok := cfg.shared.(rpcMethods)
 	if !ok {
 		panic("ev: Handle needs a Config from RPC")
 	}
-	methods[method] = func(c *Conn, raw json.RawMessage, call *rpcCall) {
-		var params P
-		if len(raw) > 0 {
-			if err := json.Unmarshal(raw, &params); err != nil {
-				call.answer(nil, errInvalidParams.because(err))
-				return
-			}
+	methods[method] = func(c *Conn, text []byte, call *rpcCall) {
+		params, err := decodeParams[P](text)
+		if err != nil {
+			call.answer(nil, errInvalidParams.because(err))
+			return
 		}
 		handler(c, params, func(result R, err error) { call.answer(result, err) })
 	}
 }
 
 func (s *rpcSession) serve(m *rpcMessage, batch *rpcBatch) {
-	if string(m.Params) == "null" { // against the specification, but commonly sent
-		m.Params = m.Params[:0]
-	}
-	version, _ := jsonString(m.Version)
-	name, isString := jsonString(m.Method)
+	version, _ := jsonString(m.version)
+	name, isString := jsonString(m.method)
 	switch method := s.methods[string(name)]; {
-	case len(m.ID) > 0 && (isStructured(m.ID) || m.ID[0] == 't' || m.ID[0] == 'f'):
+	case len(m.id) > maxID:
+		s.refuse(nil, batch, errInvalidRequest.because(fmt.Errorf("the id is longer than %d bytes", maxID)))
+	case m.id != nil && (isStructured(m.id) || m.id[0] == 't' || m.id[0] == 'f'):
 		s.refuse(nil, batch, errInvalidRequest)
-	case string(version) != "2.0" || !isString || len(m.Params) > 0 && !isStructured(m.Params):
-		s.refuse(m.ID, batch, errInvalidRequest)
+	case string(version) != "2.0" || !isString || !isAbsent(m.params) && !isStructured(m.params):
+		s.refuse(m.id, batch, errInvalidRequest)
 	case method == nil:
-		s.newCall(m.ID, batch).answer(nil, errNoMethod)
-	case s.owed >= maxCallsInFlight && len(m.ID) > 0:
-		s.refuse(m.ID, batch, errTooManyCalls)
+		s.newCall(m.id, batch).answer(nil, errNoMethod)
+	case s.owed >= maxCallsInFlight && m.id != nil:
+		s.refuse(m.id, batch, errTooManyCalls)
 	default:
-		method(s.conn, m.Params, s.newCall(m.ID, batch))
+		method(s.conn, m.params, s.newCall(m.id, batch))
 	}
-}
-
-func isStructured(value []byte) bool { return value[0] == '{' || value[0] == '[' }
-
-// jsonString returns the text of a valid JSON value, if that is a string.
-func jsonString(value []byte) ([]byte, bool) {
-	if len(value) == 0 || value[0] != '"' {
-		return nil, false
-	}
-	if bytes.IndexByte(value, '\\') < 0 {
-		return value[1 : len(value)-1], true
-	}
-	var text string
-	err := json.Unmarshal(value, &text)
-	return []byte(text), err == nil
 }
 
 // An rpcBatch gathers the responses to a batch of requests.
@@ -73,30 +62,38 @@ type rpcBatch struct {
 }
 
 func (s *rpcSession) receiveBatch(text []byte) {
-	if !json.Valid(text) {
-		s.refuse(nil, nil, errParse)
+	entries, refusal := splitBatch(text)
+	if refusal != nil {
+		s.refuse(nil, nil, refusal)
 		return
 	}
-	var requests []json.RawMessage
-	list := json.NewDecoder(bytes.NewReader(text))
-	_, _ = list.Token() // the opening bracket
-	for list.More() && len(requests) <= maxCallsInFlight {
-		requests = append(requests, nil)
-		_ = list.Decode(&requests[len(requests)-1]) // the text is valid
+	batch := &rpcBatch{owed: 1} // for this loop, so that the first answer is not taken for the last
+	s.owed++
+	for i := 0; i < len(entries) && !s.conn.is(closing|ended); i++ {
+		s.receive(entries[i], batch)
 	}
-	switch {
-	case len(requests) == 0:
-		s.refuse(nil, nil, errInvalidRequest)
-	case len(requests) > maxCallsInFlight:
-		s.refuse(nil, nil, errTooManyCalls)
-	default:
-		batch := &rpcBatch{owed: 1} // for this loop, so that the first answer is not taken for the last
-		s.owed++
-		for i := 0; i < len(requests) && !s.conn.is(closing|ended); i++ {
-			s.receive(requests[i], batch)
+	s.answered(batch)
+}
+
+// splitBatch returns the entries of a batch, or the error that answers it as a whole.
+func splitBatch(text []byte) (entries [][]byte, refusal *RPCError) {
+	scraps := 0
+	for entry, rest := cutValue(text[1:]); len(entry) > 0; entry, rest = cutValue(rest) {
+		if len(entry) < shortestMessage {
+			scraps++
 		}
-		s.answered(batch)
+		switch {
+		case scraps > maxScraps:
+			return nil, errInvalidRequest.because(fmt.Errorf("more than %d entries of the batch are not requests", maxScraps))
+		case len(entries) == maxBatchEntries:
+			return nil, errTooManyCalls
+		}
+		entries = append(entries, entry)
 	}
+	if entries == nil {
+		return nil, errInvalidRequest
+	}
+	return entries, nil
 }
 
 // An rpcCall is a request from the peer.
@@ -150,23 +147,6 @@ func (call *rpcCall) answer(result any, err error) {
 		s.batched += len(batch.responses) - before
 	}
 	s.answered(batch)
-}
-
-// encodeOutcome returns the member of a response that tells how the call went.
-func encodeOutcome(result any, failure error) (member string, value []byte) {
-	member = `"result":`
-	if failure != nil {
-		e, ok := errors.AsType[*RPCError](failure)
-		if !ok {
-			e = &RPCError{Code: -32000, Message: failure.Error()}
-		}
-		member, result = `"error":`, e
-	}
-	value, err := json.Marshal(result)
-	if err != nil {
-		return encodeOutcome(nil, errInternal.because(err))
-	}
-	return member, value
 }
 
 func (s *rpcSession) answered(batch *rpcBatch) {

@@ -298,7 +298,7 @@ func TestRPCLimitsTheCallsInFlightAndInABatch(t *testing.T) {
 	cfg, held := holdCalls()
 	p := dialWire(t, serveInBackground(t, l, cfg))
 	const tooMany = `{"jsonrpc":"2.0","error":{"code":-32001,"message":"Too many calls"},"id":%s}`
-	p.say("[" + strings.Repeat("1,", maxCallsInFlight) + "1]\n")
+	p.say("[" + strings.Repeat(strings.TrimSpace(holdRequest)+",", maxCallsInFlight) + "1]\n")
 	p.hearJSON(fmt.Sprintf(tooMany, "null"))
 	p.say(strings.Repeat(holdRequest, maxCallsInFlight+1))
 	p.hearJSON(fmt.Sprintf(tooMany, "1"))
@@ -348,7 +348,7 @@ func TestRPCOpenBatchesShareMaxBuffered(t *testing.T) {
 		reasons := reportCloses(cfg)
 		Handle(cfg, "wait", func(*Conn, any, func(any, error)) { held++ })
 		const batches = 20 // each has 400 kB of responses
-		batch := "[" + strings.Repeat("1,", 5000) + `{"jsonrpc":"2.0","method":"wait","id":1}]` + "\n"
+		batch := "[" + strings.Repeat(`{"jsonrpc":"2.0","method":"missing","id":1},`, 5000) + `{"jsonrpc":"2.0","method":"wait","id":1}]` + "\n"
 		sent := r.connect(r.listen("tcp", cfg).Addr()).startSending([]byte(strings.Repeat(batch, batches)))
 		r.until(func() bool { return len(reasons) > 0 || held == batches })
 		r.require(held < batches, "%d MB of responses are waiting", batches*4/10)

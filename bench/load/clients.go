@@ -57,6 +57,9 @@ func connectTLS(server *harness.Process) driver {
 	for i := range clients {
 		clients[i] = tls.Client(harness.Must(server.Dial()), clientTLS)
 		harness.Check(clients[i].Handshake())
+		if speaksWebSocket() {
+			upgrade(clients[i])
+		}
 	}
 	return func(span time.Duration) int {
 		var batches atomic.Int64

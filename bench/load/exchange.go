@@ -45,6 +45,8 @@ func newExchange(server *harness.Process) exchange {
 		body := harness.Content()[:*size]
 		request := fmt.Sprintf("POST / HTTP/1.1\r\n%sContent-Length: %d\r\n\r\n%s", header, len(body), body)
 		return httpExchange(server, request, harness.Receipt(body))
+	case "ws", "wss", "ws-broadcast":
+		return webSocketExchange()
 	case "file":
 		request := binary.BigEndian.AppendUint32([]byte{0, 0, 0, 4}, uint32(*size))
 		return exchange{request: request, reply: harness.Content()[:*size], messages: 1}

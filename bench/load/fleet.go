@@ -37,6 +37,9 @@ func newFleet(server *harness.Process) *fleet {
 	}
 	for i := range f.clients {
 		f.clients[i] = client{id: i, fd: harness.DialFD(kind, server.Port), sent: len(f.request)}
+		if speaksWebSocket() {
+			upgradeFD(f.clients[i].fd)
+		}
 		harness.Check(unix.EpollCtl(f.poller, unix.EPOLL_CTL_ADD, f.clients[i].fd, &unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(i)}))
 		if i%512 == 511 {
 			time.Sleep(20 * time.Millisecond) // let the accept queue drain

@@ -34,6 +34,7 @@ var (
 	short   = flag.Bool("short", false, "make a new connection for each message")
 	mixed   = flag.Bool("mixed", false, "send frames of 1 byte to 16 MiB")
 	browser = flag.Bool("browser", false, "send a browser's HTTP header")
+	text    = flag.Bool("text", false, "send WebSocket messages as text, which is ASCII")
 )
 
 // A driver keeps the process busy for a time, or until its first reply, and counts the messages.
@@ -50,11 +51,11 @@ func connect(server *harness.Process) driver {
 		return connectShort(server)
 	case *rate > 0:
 		return newFleet(server).paced
-	case *work == "tls":
+	case *work == "tls" || *work == "wss":
 		return connectTLS(server)
 	case *work == "redis":
 		return connectRedis(server)
-	case *work == "broadcast":
+	case *work == "broadcast" || *work == "ws-broadcast":
 		return newFleet(server).broadcast()
 	}
 	return newFleet(server).flatOut()

@@ -22,6 +22,7 @@ import (
 var libraries = map[string]func(addr string) error{
 	"net": serveNet, "gnet": serveGnet, "evio": serveEvio, "nbio": serveNbio,
 	"nethttp": serveNetHTTP, "fasthttp": serveFastHTTP,
+	"gws": serveGWS, "gorilla": serveGorilla, "nbhttp": serveNbioWebSocket,
 }
 
 var (

@@ -32,7 +32,9 @@ func (o *options) parseOperands(operands []string, localPort string) (err error)
 		}
 	}
 	if o.listen && len(operands) == 1 {
-		operands = []string{"", operands[0]}
+		operands = []string{o.sourceHost, operands[0]}
+	} else if o.listen && len(operands) > 1 && o.sourceHost != "" {
+		return errors.New("-l takes a host or -s, not both")
 	}
 	switch {
 	case len(operands) < 2 && o.listen:
@@ -40,9 +42,11 @@ func (o *options) parseOperands(operands []string, localPort string) (err error)
 	case len(operands) < 2:
 		return errors.New("a host and a port are needed")
 	}
-	o.host = strings.TrimSuffix(strings.TrimPrefix(operands[0], "["), "]")
-	if _, err := netip.ParseAddr(o.host); err != nil && o.numeric && o.host != "" {
-		return fmt.Errorf("-n needs an IP address, not %q", o.host)
+	o.host, o.sourceHost = withoutBrackets(operands[0]), withoutBrackets(o.sourceHost)
+	for _, host := range []string{o.host, o.sourceHost} {
+		if _, err := netip.ParseAddr(host); err != nil && o.numeric && host != "" {
+			return fmt.Errorf("-n needs an IP address, not %q", host)
+		}
 	}
 	for spec := range strings.SplitSeq(strings.Join(operands[1:], ","), ",") {
 		if err := o.addPorts(spec); err != nil {
@@ -56,6 +60,10 @@ func (o *options) parseOperands(operands []string, localPort string) (err error)
 		return errors.New("only -l takes port 0")
 	}
 	return nil
+}
+
+func withoutBrackets(host string) string {
+	return strings.TrimSuffix(strings.TrimPrefix(host, "["), "]")
 }
 
 // addPorts adds a port or a range. The name of a service may have a dash of its own.

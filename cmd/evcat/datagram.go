@@ -28,14 +28,14 @@ type datagramRelay struct {
 	hasPeer    bool
 }
 
-func (c *cat) startDatagrams() {
+func (c *cat) startDatagrams(dialer *net.Dialer) {
 	ctx, cancel := context.WithCancel(context.Background())
 	c.stop = cancel
 	_ = ev.Go(c.loop, func() (io.Closer, error) { // off the loop, for the sake of the lookup
 		if c.listen {
 			return new(net.ListenConfig).ListenPacket(ctx, c.network(), c.address(c.ports[0]))
 		}
-		return c.dialer().DialContext(ctx, c.network(), c.address(c.ports[0]))
+		return dialer.DialContext(ctx, c.network(), c.address(c.ports[0]))
 	}, func(socket io.Closer, err error) {
 		if cancel(); err == nil && !c.stopping {
 			err = c.relayDatagrams(socket.(*net.UDPConn))

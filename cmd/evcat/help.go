@@ -21,8 +21,11 @@ Flags:
   -4, -6        use only IPv4, or only IPv6
   -n            do not look up host names
   -p PORT       the local port: to listen on, or to connect from
+  -s HOST       the local address: to listen on, or to connect from
+  -C            send CRLF for each LF that lacks a CR
   -d            do not read stdin, and end when the peer does
   -N            half-close at the end of stdin (the default)
+  -no-shutdown  do not half-close, for a server that takes that for a departure
   -q SECONDS    quit so long after all of stdin has been sent
   -w SECONDS    give up on a connect, or end a connection, that is idle so long
   -rate BYTES   move at most so much a second each way (500, 64k, 1.5M)

@@ -16,6 +16,7 @@ type input struct {
 	onReady  func() // next may have something new
 	buf      []byte
 	moved    meter
+	lines    *crlfLines // nil unless -C was given
 
 	readable bool   // so the poll says, in this very callback
 	tried    bool   // a read has been made
@@ -24,8 +25,11 @@ type input struct {
 	err      error
 }
 
-func newInput(loop *ev.Loop) *input {
+func newInput(loop *ev.Loop, crlf bool) *input {
 	in := &input{loop: loop, terminal: isTerminal(stdin)}
+	if crlf {
+		in.lines = new(crlfLines)
+	}
 	in.watcher = loop.NewIO(stdin, ev.Read, func(w *ev.IO, _ ev.Events) {
 		in.readable = true
 		if in.onReady(); in.readable { // not wanted yet
@@ -90,10 +94,31 @@ func (in *input) take(n int, err error) {
 	switch {
 	case n > 0:
 		in.chunk = in.buf[:n]
+		if in.lines != nil {
+			in.chunk = in.lines.convert(in.chunk)
+		}
 		in.moved.count(stdin, n)
 	case err == nil, err == unix.EIO && in.terminal, err == unix.EBADF: // the last is nohup's stdin
 		in.err = io.EOF
 	default:
 		in.err = fmt.Errorf("read stdin: %w", err)
 	}
+}
+
+// A crlfLines puts a CR before each LF of a stream that has none.
+type crlfLines struct {
+	previous  byte // it may be from the chunk before
+	converted []byte
+}
+
+// convert returns bytes that are valid until the next call.
+func (c *crlfLines) convert(chunk []byte) []byte {
+	c.converted = c.converted[:0]
+	for _, b := range chunk {
+		if b == '\n' && c.previous != '\r' {
+			c.converted = append(c.converted, '\r')
+		}
+		c.converted, c.previous = append(c.converted, b), b
+	}
+	return c.converted
 }

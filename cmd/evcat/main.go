@@ -69,7 +69,7 @@ func (c *cat) run() (err error) {
 		return err
 	}
 	defer c.loop.Close()
-	c.in, c.out = newInput(c.loop), newOutput(c.loop, c.fail)
+	c.in, c.out = newInput(c.loop, c.crlf), newOutput(c.loop, c.fail)
 	c.watchSignals()
 	if err := c.start(); err != nil {
 		return err
@@ -89,7 +89,7 @@ func (c *cat) start() error {
 	case c.echo:
 		return c.echoStreams(cfg)
 	case c.udp:
-		c.startDatagrams()
+		c.startDatagrams(cfg.Dialer)
 	case c.listen:
 		return c.accept(cfg)
 	default:

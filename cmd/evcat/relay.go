@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"time"
@@ -11,6 +12,8 @@ import (
 // stdinPatience is how long, under -k, a client that has finished sending waits for more
 // of stdin before it makes way for the next.
 const stdinPatience = 100 * time.Millisecond
+
+var errInterrupted = errors.New("interrupted")
 
 // A relay joins one connection at a time to stdin and stdout.
 type relay struct {
@@ -23,6 +26,7 @@ type relay struct {
 // A session is what a relay knows of its current connection.
 type session struct {
 	conn     *ev.Conn // nil unless it is open
+	sentSome bool
 	sentAll  bool
 	peerDone bool
 	leaving  bool
@@ -61,16 +65,18 @@ func (r *relay) send() {
 	}
 	switch chunk, err := r.in.next(); {
 	case chunk != nil:
+		r.sentSome = true
 		r.quit.Stop()
 		_, _ = r.conn.Write(chunk) // a failure goes to OnClose
 	case err == io.EOF:
 		r.sentAll = true
-		_ = r.conn.CloseWrite()
+		if !r.noShutdown || r.peerDone {
+			_ = r.conn.CloseWrite()
+		}
 		if r.quitAfter != never {
 			r.quit.Reset(r.quitAfter)
 		}
 	case err != nil:
-		r.conn.Abort(err) // so that the peer does not take the part for the whole
 		r.fail(err)
 	case r.peerDone && r.keep:
 		r.quit.Reset(stdinPatience)
@@ -100,7 +106,7 @@ func (r *relay) receiveEOF() {
 	if r.peerDone = true; !r.keep {
 		r.out.close()
 	}
-	if r.noStdin || r.in.terminal {
+	if r.noStdin || r.in.terminal || r.noShutdown && r.sentAll {
 		r.finish()
 	}
 	r.send()
@@ -110,6 +116,16 @@ func (r *relay) receiveEOF() {
 func (r *relay) finish() {
 	r.leaving = true
 	_ = r.conn.Close()
+}
+
+// interrupt prepares for an early end. After a failure, or in the middle of stdin, it resets
+// the connection, so that the peer does not take a part of the transfer for the whole.
+func (r *relay) interrupt() {
+	r.leaving = true
+	midway := r.sentSome && !r.sentAll && !r.in.terminal
+	if r.conn != nil && (midway || r.status == failed) {
+		r.conn.Abort(errInterrupted)
+	}
 }
 
 func (r *relay) closed(reason error) {

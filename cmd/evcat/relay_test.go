@@ -236,3 +236,80 @@ func TestSourcePort(t *testing.T) {
 		t.same(peer.accept().RemoteAddr().String(), holder.address)
 	})
 }
+
+func TestSourceAddress(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		other, err := net.ListenPacket("udp", "127.0.0.2:0")
+		if err != nil {
+			t.Skip(err)
+		}
+		defer other.Close()
+		peer := t.peer()
+		t.evcat("-s 127.0.0.2 "+peer.address, nil, nil)
+		t.same(peer.accept().RemoteAddr().(*net.TCPAddr).IP.String(), "127.0.0.2")
+
+		t.evcat("-u -s 127.0.0.3 "+other.LocalAddr().String(), text("x"), nil)
+		t.check(other.SetDeadline(time.Now().Add(patience)))
+		_, from, err := other.ReadFrom(make([]byte, 1))
+		t.check(err)
+		t.same(from.(*net.UDPAddr).IP.String(), "127.0.0.3")
+	})
+}
+
+func TestCRLFIsNotDoubled(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		stdin, typed := t.pipe()
+		t.evcat("-C "+peer.address, stdin, nil)
+		conn := peer.accept()
+		t.write(typed, "\na\n\nb\r\nc\r")
+		t.expect(conn, "\r\na\r\n\r\nb\r\nc\r")
+		t.write(typed, "\nd")
+		t.check(typed.Close())
+		t.expectLast(conn, "\nd")
+	})
+}
+
+func TestNoShutdownSendsNoEOFUntilThePeerHas(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		peer := t.peer()
+		p := t.evcat("-no-shutdown "+peer.address, t.file("request"), nil)
+		conn := peer.accept()
+		t.expect(conn, "request")
+		t.write(conn, "reply")
+		p.prints("reply")
+		t.check(conn.SetReadDeadline(time.Now().Add(50 * time.Millisecond)))
+		if _, err := conn.Read(make([]byte, 1)); !os.IsTimeout(err) {
+			t.Fatal("the server read", err)
+		}
+		t.check(conn.CloseWrite())
+		p.exits(0)
+
+		stdin, typed := t.pipe()
+		p = t.evcat("-no-shutdown "+peer.address, stdin, nil)
+		conn = peer.accept()
+		t.check(conn.CloseWrite())
+		t.write(typed, "late")
+		t.check(typed.Close())
+		t.expectLast(conn, "late")
+		p.exits(0)
+	})
+}
+
+func TestAnInterruptedTransferFailsAtBothEnds(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		receiver := t.evcat("-lv 127.0.0.1 0", nil, nil)
+		stdin, feed := t.pipe()
+		sender := t.evcat(receiver.listening(), stdin, nil)
+		t.write(feed, "the first half")
+		receiver.prints("the first half")
+		sender.signal(syscall.SIGTERM).exits(143)
+		receiver.exits(1)
+
+		printed, stdout := t.pipe()
+		t.check(printed.Close())
+		receiver = t.evcat("-dlv 127.0.0.1 0", nil, stdout)
+		t.evcat("-no-shutdown "+receiver.listening(), text("lost"), nil).failsWith(1, "reset")
+		receiver.exits(1)
+	})
+}

@@ -17,11 +17,12 @@ type probe func(address string, done func(error)) (cancel func())
 // startScan tests the ports in turn. It succeeds if any of them is open.
 func (c *cat) startScan(cfg ev.Config) {
 	c.status = failed
-	if c.udp {
-		c.scanPorts(c.ports, c.probeUDP)
-		return
-	}
-	c.scanPorts(c.ports, func(address string, done func(error)) func() { return c.probeStream(cfg, address, done) })
+	c.scanPorts(c.ports, func(address string, done func(error)) func() {
+		if c.udp {
+			return c.probeUDP(cfg.Dialer, address, done)
+		}
+		return c.probeStream(cfg, address, done)
+	})
 }
 
 func (c *cat) scanPorts(ports []int, test probe) {
@@ -62,11 +63,11 @@ func (c *cat) probeStream(cfg ev.Config, address string, done func(error)) func(
 }
 
 // probeUDP takes a port for open unless a datagram to it is refused in time.
-func (c *cat) probeUDP(address string, done func(error)) func() {
+func (c *cat) probeUDP(dialer *net.Dialer, address string, done func(error)) func() {
 	ctx, cancel := context.WithCancel(context.Background())
 	_ = ev.Go(c.loop, func() (int, error) {
 		defer cancel()
-		conn, err := c.dialer().DialContext(ctx, c.network(), address)
+		conn, err := dialer.DialContext(ctx, c.network(), address)
 		if err != nil {
 			return 0, err
 		}

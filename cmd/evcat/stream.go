@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strconv"
 	"syscall"
 
 	"github.com/ev/ev"
@@ -14,22 +15,29 @@ import (
 // streamConfig returns what the flags say of every connection, without any callbacks.
 func (o *options) streamConfig() (ev.Config, error) {
 	tlsConfig, err := o.tls.load()
-	return ev.Config{IdleTimeout: o.timeout, Linger: -1, TLS: tlsConfig, Dialer: o.dialer()}, err
+	if err != nil {
+		return ev.Config{}, err
+	}
+	dialer, err := o.dialer()
+	return ev.Config{IdleTimeout: o.timeout, Linger: -1, TLS: tlsConfig, Dialer: dialer}, err
 }
 
-func (o *options) dialer() *net.Dialer {
+// dialer returns a Dialer that connects from the address of -s and -p.
+func (o *options) dialer() (*net.Dialer, error) {
 	d := &net.Dialer{Timeout: o.timeout}
+	source := net.JoinHostPort(o.sourceHost, strconv.Itoa(o.sourcePort))
+	var err error
 	switch {
-	case o.sourcePort == 0:
+	case o.listen || o.sourceHost == "" && o.sourcePort == 0:
 	case o.udp:
-		d.LocalAddr = &net.UDPAddr{Port: o.sourcePort}
+		d.LocalAddr, err = net.ResolveUDPAddr(o.network(), source)
 	default:
-		d.LocalAddr = &net.TCPAddr{Port: o.sourcePort}
-		d.Control = func(_, _ string, raw syscall.RawConn) error { // the last run may hold it in TIME_WAIT
+		d.LocalAddr, err = net.ResolveTCPAddr(o.network(), source)
+		d.Control = func(_, _ string, raw syscall.RawConn) error { // the last run may hold the port in TIME_WAIT
 			return raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) })
 		}
 	}
-	return d
+	return d, err
 }
 
 func (o *options) throttle(conn *ev.Conn) {
@@ -44,7 +52,7 @@ func (c *cat) dial(cfg ev.Config) {
 	r := c.newRelay(cfg, func(*ev.Conn) { c.sayConnected(c.ports[0]) })
 	conn := c.loop.Dial(c.network(), c.address(c.ports[0]), &r.cfg)
 	c.stop = func() {
-		r.leaving = true
+		r.interrupt()
 		_ = conn.Close() // or cancels the dial
 	}
 }
@@ -64,7 +72,10 @@ func (c *cat) accept(cfg ev.Config) (err error) {
 	if server, err = c.loop.Listen(c.network(), c.address(c.ports[0]), &r.cfg); err != nil {
 		return err
 	}
-	c.stop = func() { _ = server.Close() }
+	c.stop = func() {
+		r.interrupt()
+		_ = server.Close()
+	}
 	c.sayListening(server.Addr())
 	return nil
 }

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	. "github.com/ev/ev"
 )
 
 var (
@@ -53,9 +55,7 @@ func TestChaos(t *testing.T) {
 		}
 		running.Wait()
 		for _, l := range workers.Loops() {
-			eventually(r.t, "the worker holds nothing", func() bool {
-				return onLoop(r.t, l, func() bool { return l.refs == 0 && l.streams().conns == nil && l.timers.earliest() == never })
-			})
+			check(r.t, l.Call(func() { _ = l.Run(UntilDone) })) // which returns only if nothing is left
 		}
 		awaitReturn()
 		// What stays is the loops' buffers and tables, and the runtime's spare goroutines.
@@ -140,7 +140,7 @@ func (e *chaosEra) run(path string) {
 	if random.IntN(3) == 0 {
 		network, address = "unix", path
 	}
-	home := e.workers.loops[random.IntN(len(e.workers.loops))]
+	home := e.workers.Loops()[random.IntN(len(e.workers.Loops()))]
 	var s *Server
 	var err error
 	if _ = home.Call(func() { s, err = home.Listen(network, address, cfg) }); err != nil {

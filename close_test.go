@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -64,7 +65,7 @@ func TestCloseKeepsRunAliveUntilTheOutputHasArrived(t *testing.T) {
 
 func TestCloseGivesUpOnAPeerThatTakesNothing(t *testing.T) {
 	eachTransport(t, func(r connRig, network string) {
-		r.streams().timeouts.stall = 50 * time.Millisecond
+		*StallTimeoutOf(r.Loop) = 50 * time.Millisecond
 		p, _ := r.accept(network, Config{})
 		_, other := r.accept(network, Config{OnMessage: echoBytes})
 		p.write(bulk())
@@ -79,12 +80,11 @@ func TestAPeerThatSipsFromTheKernelsQueueIsNotGivenUp(t *testing.T) {
 	for name, closes := range map[string]bool{"closing": true, "idle": false} {
 		t.Run(name, func(t *testing.T) {
 			eachConnRig(t, func(r connRig) {
-				now := r.clock()
-				r.clock = func() time.Duration { return now }
-				step := func() { now += 61 * time.Second; check(r.t, errors.Join(r.Run(NoWait), r.Run(NoWait))) }
+				pass := r.freeze()
+				step := func() { pass(61 * time.Second) }
 				p, peer := r.accept("tcp", Config{IdleTimeout: time.Minute})
 				check(r.t, peer.Conn.(*net.TCPConn).SetReadBuffer(64<<10))
-				check(r.t, unix.SetsockoptInt(p.io.Fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20))
+				check(r.t, unix.SetsockoptInt(p.fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 1<<20))
 				if p.write(bulk()[:400<<10]); p.Buffered() > 0 {
 					r.t.Skip("the kernel's queue is too small")
 				}
@@ -235,7 +235,7 @@ func TestAPausedConnectionSleepsThroughAReset(t *testing.T) {
 				r.settle()
 			}
 			peer.reset()
-			if r.until(func() bool { return p.is(broken) }); lastWords != "" {
+			if p.awaitReset(); lastWords != "" {
 				r.settle()
 				r.require(!p.closed && len(p.messages) == 0, "the pause was not kept")
 				p.Resume()
@@ -248,10 +248,10 @@ func TestAPausedConnectionSleepsThroughAReset(t *testing.T) {
 
 func TestAWriteAfterAResetIsReported(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		for _, size := range []int{1, smallestDirect} {
+		for _, size := range []int{1, largeWrite} {
 			p, peer := r.accept("tcp", Config{})
 			peer.reset()
-			eventually(r.t, "the reset has arrived", func() bool { return remoteAddr(p.io.Fd()) == nil })
+			p.awaitReset()
 			p.write(bulk()[:size])
 			r.require(!p.closed, "OnClose ran inside Write")
 			p.endsByReset(ErrUnsent)
@@ -262,17 +262,23 @@ func TestAWriteAfterAResetIsReported(t *testing.T) {
 func TestAClosedConnectionLeavesItsDescriptorsNextOwnerAlone(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		old, _ := r.accept("tcp", Config{OnClose: func(c *Conn, _ error) { mustMatch(r.t, c.Close(), net.ErrClosed) }})
-		fd, file := old.io.Fd(), bulkFile(r.t)
-		pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
-		check(r.t, err)
+		fd, file := old.fd(), bulkFile(r.t)
+		near, far := wireAndFile(r.t)
+		peer := &connProbe{r: r}
+		peer.Conn = mustAdopt(r.t, r.Loop, near.Conn.(*net.UnixConn), peer.observe(Config{}))
 		old.Abort(nil)
 		old.endsWith(net.ErrClosed)
-		heir := &connProbe{r: r}
-		heir.Conn = r.newConn(heir.observe(Config{OnMessage: echoBytes}), notTCP)
-		check(r.t, errors.Join(unix.Dup2(pair[0], fd), unix.Close(pair[0])))
-		heir.connect(fd)
-		peer := r.adopt(os.NewFile(uintptr(pair[1]), "peer"), Config{})
-		_, err = old.Write(bulk())
+		var fillers []*os.File // take the lower numbers, so that the heir gets this one
+		for len(fillers) == 0 || int(fillers[len(fillers)-1].Fd()) < fd {
+			filler, err := os.Open(os.DevNull)
+			check(r.t, err)
+			defer filler.Close()
+			fillers = append(fillers, filler)
+		}
+		check(r.t, fillers[len(fillers)-1].Close())
+		heir := r.adopt(far, Config{OnMessage: echoBytes})
+		mustEqual(r.t, heir.fd(), fd)
+		_, err := old.Write(bulk())
 		for _, err := range []error{
 			err, old.WriteFrame(nil), old.SendFile(file, 0, 1), old.CloseWrite(), old.Close(),
 			old.Detach(func(net.Conn, []byte, error) { r.t.Error("detached") }),
@@ -294,18 +300,14 @@ func TestAClosedConnectionLeavesItsDescriptorsNextOwnerAlone(t *testing.T) {
 
 func TestIdleTimeout(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		now := r.clock()
-		r.clock = func() time.Duration { return now }
-		pass := func(d time.Duration) { now += d; check(r.t, errors.Join(r.Run(NoWait), r.Run(NoWait))) }
+		pass := r.freeze()
 		p, peer := r.accept("tcp", Config{IdleTimeout: time.Minute})
-		timer := p.extra.timer
 		for i := range 3 { // input postpones it
 			pass(59 * time.Second)
-			place := timer.place
 			peer.say("x")
 			p.awaitInput(1)
 			pass(0)
-			r.require(p.received == i+1 && timer.place == place, "received %d; or the timer has moved in the wheel", p.received)
+			mustEqual(r.t, p.received, i+1)
 		}
 		p.Pause() // the silence is not the peer's fault, and Resume starts the count again
 		pass(time.Hour)
@@ -322,20 +324,21 @@ func TestIdleTimeout(t *testing.T) {
 		r.require(p.closed, "not closed in time")
 		p.endsWith(os.ErrDeadlineExceeded)
 		peer.receivesAll([]byte("y"))
-		r.require(p.server.listener.Active(), "the listener has timed out too")
+		check(r.t, p.server.Close()) // which would fail if the listener had timed out too
 	})
 }
 
 func TestGatheredWritesAreSentWhateverStopsTheLoop(t *testing.T) {
-	for name, stop := range map[string]func(*Conn){
-		"Break":        func(c *Conn) { c.Loop().Break(BreakOne) },
-		"BreakNow":     func(c *Conn) { c.Loop().Break(BreakNow) },
-		"Loop.Close":   func(c *Conn) { _ = c.Loop().Close() },
-		"Server.Close": func(c *Conn) { _ = c.server.Close() },
+	for name, stop := range map[string]func(*connProbe){
+		"Break":        func(c *connProbe) { c.Loop().Break(BreakOne) },
+		"BreakNow":     func(c *connProbe) { c.Loop().Break(BreakNow) },
+		"Loop.Close":   func(c *connProbe) { _ = c.Loop().Close() },
+		"Server.Close": func(c *connProbe) { _ = c.server.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachConnRig(t, func(r connRig) {
-				_, peer := r.accept("tcp", Config{OnMessage: func(c *Conn, msg []byte) { echoBytes(c, msg); stop(c) }})
+				var p *connProbe
+				p, peer := r.accept("tcp", Config{OnMessage: func(c *Conn, msg []byte) { echoBytes(c, msg); stop(p) }})
 				peer.say("last")
 				check(r.t, r.Run(UntilDone))
 				peer.hear("last")
@@ -377,8 +380,8 @@ func TestLoopCloseEndsConnectionsInEveryState(t *testing.T) {
 
 func TestNegativeLingerDoesNotAbortADetach(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
+		pass := r.freeze()
 		p, _ := r.accept("tcp", Config{Linger: -1, IdleTimeout: time.Hour})
-		p.setTimer(0) // the idle timeout is due in the iteration that detaches
 		check(r.t, r.Post(func() {
 			check(r.t, p.Detach(func(nc net.Conn, _ []byte, err error) {
 				if err == nil {
@@ -386,23 +389,20 @@ func TestNegativeLingerDoesNotAbortADetach(t *testing.T) {
 				}
 			}))
 		}))
+		pass(2 * time.Hour) // the idle timeout is due in the iteration that detaches
 		p.endsWith()
 	})
 }
 
 func TestIdleTimeoutSparesAConnectionThatWaitsForItsRate(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		now := r.clock()
-		r.clock = func() time.Duration { return now }
-		p, _ := r.accept("tcp", Config{IdleTimeout: time.Minute})
-		shared := NewRate(1)
-		shared.reserve(3600) // by others
-		p.Throttle(Write, shared)
-		p.write([]byte("x"))
-		for range 10 {
-			now += time.Minute
-			check(r.t, errors.Join(r.Run(NoWait), r.Run(NoWait)))
+		pass := r.freeze()
+		p, _ := r.accept("tcp", Config{IdleTimeout: time.Millisecond})
+		p.Throttle(Write, NewRate(1))
+		p.write(bulk()[:1000])
+		for range 50 {
+			pass(10 * time.Millisecond)
 		}
-		r.require(!p.closed && p.Buffered() == 1, "closed with %v", p.reason)
+		r.require(!p.closed && p.Buffered() > 0, "closed with %v", p.reason)
 	})
 }

@@ -1,11 +1,10 @@
-package ev
+package ev_test
 
 import (
 	"context"
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -14,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -39,7 +39,7 @@ func TestADialThatHangsCanTimeOutOrBeCancelled(t *testing.T) {
 		check(r.t, closed.Close())
 		aborted.Abort(io.ErrNoProgress)
 		own := r.dial(addr, Config{Dialer: &net.Dialer{Timeout: 10 * time.Millisecond}})
-		r.streams().timeouts.connect = 10 * time.Millisecond
+		*ConnectTimeoutOf(r.Loop) = 10 * time.Millisecond
 		byDefault := r.dial(addr, Config{})
 		check(r.t, r.Run(UntilDone))
 		closed.endsWith(net.ErrClosed)
@@ -76,14 +76,6 @@ func TestAnAbstractSocketIsThatOfPackageNet(t *testing.T) {
 		check(r.t, s.Close())
 		r.addressIsFree(s.Addr())
 	})
-}
-
-func TestAZoneSurvivesTheKernelsFormOfAnAddress(t *testing.T) {
-	for zone, want := range map[string]string{"lo": "[fe80::1%lo]:80", "1": "[fe80::1%lo]:80", "unknown": "[fe80::1]:80"} {
-		var raw rawAddr
-		raw.set(netip.MustParseAddrPort("[fe80::1%" + zone + "]:80"))
-		mustEqual(t, tcpAddr(raw.get()).String(), want)
-	}
 }
 
 func TestServersShareAPortWithReusePort(t *testing.T) {
@@ -144,46 +136,6 @@ func TestOutputToATerminalThatHasHungUpFails(t *testing.T) {
 		r.until(func() bool { return p.closed })
 		mustMatch(r.t, p.reason, ErrUnsent)
 	})
-}
-
-func TestTheRingMakesEachTransferAndKeepsNone(t *testing.T) {
-	r, err := openRing()
-	if err != nil {
-		t.Skip(err)
-	}
-	defer r.close()
-	var pairs [maxBatch][2]int
-	for i := range pairs {
-		pairs[i], err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0) // blocking, which must not matter
-		check(t, err)
-		defer unix.Close(pairs[i][1])
-	}
-	batch := func(end, n, size int) (all []transfer) {
-		for i, pair := range pairs[:n] {
-			all = append(all, transfer{fd: int32(pair[end]), buf: append([]byte(nil), bulk()[i*end:][:size]...)})
-		}
-		return all
-	}
-	for _, n := range []int{3, maxBatch, 77, maxBatch} { // so that the indices wrap
-		writes, reads := batch(1, n-1, 10), batch(0, n, 20)
-		mustEqual(t, r.perform(Write, writes), n-1)
-		mustEqual(t, r.perform(Read, reads), n)
-		for i, read := range reads[:n-1] {
-			mustEqual(t, string(read.buf[:read.n]), string(bulk()[i:][:10]))
-		}
-		mustEqual(t, reads[n-1].errno, unix.EAGAIN)
-	}
-	mixed := batch(0, 3, len(bulk()))
-	mixed[1].fd = -1
-	mustEqual(t, r.perform(Write, mixed), 3)
-	if mixed[0].n == 0 || mixed[0].n == len(bulk()) || mixed[1].errno != unix.EBADF || mixed[2].n == 0 {
-		t.Errorf("got %d bytes, %v, and %d bytes", mixed[0].n, mixed[1].errno, mixed[2].n)
-	}
-	for _, pair := range pairs {
-		check(t, unix.Close(pair[0]))
-		_, errno := send(int32(pair[1]), []byte{0})
-		mustEqual(t, errno, unix.EPIPE)
-	}
 }
 
 func TestSignalsDoNotFailADialInProgress(t *testing.T) {

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -78,11 +79,22 @@ func (r connRig) settle() {
 	r.t.Helper()
 	for range 300 {
 		check(r.t, r.Run(NoWait))
-		if r.iterationsIn(15*time.Millisecond) <= 3 && r.occupied == 0 && r.later.live == 0 {
+		if r.iterationsIn(15*time.Millisecond) <= 3 && !HasCallbacksDue(r.Loop) {
 			return
 		}
 	}
 	r.t.Fatal("the loop does not sleep")
+}
+
+// freeze stops the loop's clock. The result moves it on, and runs what is then due.
+func (r connRig) freeze() (pass func(time.Duration)) {
+	clock := ClockOf(r.Loop)
+	now := (*clock)()
+	*clock = func() time.Duration { return now }
+	return func(d time.Duration) {
+		now += d
+		check(r.t, errors.Join(r.Run(NoWait), r.Run(NoWait)))
+	}
 }
 
 // socketDir returns a directory whose name leaves room for a socket's.
@@ -105,7 +117,7 @@ func (r connRig) listen(network string, cfg *Config) *Server {
 }
 
 func (r connRig) workers(n int) *Group {
-	g, err := NewGroup(n, Options{Logger: r.logger})
+	g, err := NewGroup(n, Options{Logger: *LoggerOf(r.Loop)})
 	check(r.t, err)
 	r.t.Cleanup(func() { check(r.t, g.Close()) })
 	return g
@@ -115,10 +127,11 @@ func (r connRig) workers(n int) *Group {
 func (r connRig) accept(network string, cfg Config) (*connProbe, connPeer) {
 	r.t.Helper()
 	p := &connProbe{r: r}
-	peer := r.connect(r.listen(network, p.observe(cfg)).Addr())
+	p.server = r.listen(network, p.observe(cfg))
+	peer := r.connect(p.server.Addr())
 	r.until(func() bool { return p.opened })
-	if !p.is(ended) { // so that bulk is more than the kernel takes
-		check(r.t, unix.SetsockoptInt(p.io.Fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10))
+	if p.fd() >= 0 { // so that bulk is more than the kernel takes
+		check(r.t, unix.SetsockoptInt(p.fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10))
 	}
 	return p, peer
 }
@@ -142,6 +155,8 @@ func (r connRig) adopt(f *os.File, cfg Config) *connProbe {
 type connProbe struct {
 	*Conn
 	r                      connRig
+	server                 *Server     // if the rig accepted it
+	sends                  atomic.Bool // Buffered may count a Send that is underway
 	opened, closed, inside bool
 	messages               []string
 	received, drains, eofs int
@@ -160,7 +175,7 @@ func (p *connProbe) observe(cfg Config) *Config {
 	}
 	user := cfg
 	cfg.OnOpen = func(c *Conn) {
-		during("OnOpen", !p.opened, func() { p.Conn, p.opened = c, true; c.call(user.OnOpen) })
+		during("OnOpen", !p.opened, func() { p.Conn, p.opened = c, true; callIfSet(user.OnOpen, c) })
 	}
 	cfg.OnMessage = func(c *Conn, msg []byte) {
 		during("OnMessage", p.opened && p.eofs == 0, func() {
@@ -171,7 +186,7 @@ func (p *connProbe) observe(cfg Config) *Config {
 		})
 	}
 	cfg.OnDrain = func(c *Conn) {
-		during("OnDrain", p.opened && c.queued() == 0, func() { p.drains++; c.call(user.OnDrain) })
+		during("OnDrain", p.opened && (c.Buffered() == 0 || p.sends.Load()), func() { p.drains++; callIfSet(user.OnDrain, c) })
 	}
 	if user.OnEOF != nil {
 		cfg.OnEOF = func(c *Conn) { during("OnEOF", p.opened && p.eofs == 0, func() { p.eofs++; user.OnEOF(c) }) }
@@ -184,6 +199,12 @@ func (p *connProbe) observe(cfg Config) *Config {
 		})
 	}
 	return &cfg
+}
+
+// Send tells the probe that Buffered may be above zero at an OnDrain.
+func (p *connProbe) Send(data []byte) error {
+	p.sends.Store(true)
+	return p.Conn.Send(data)
 }
 
 func (p *connProbe) write(data []byte) {
@@ -219,10 +240,24 @@ func (p *connProbe) endsByReset(also ...error) {
 	}
 }
 
+func (p *connProbe) fd() int { return DescriptorOf(p.Conn) }
+
+// unread returns how much input the kernel holds for the connection.
+func (p *connProbe) unread() int { n, _ := KernelQueues(p.fd()); return n }
+
+// undelivered returns how much output the peer's kernel has not acknowledged.
+func (p *connProbe) undelivered() int { _, n := KernelQueues(p.fd()); return n + p.Buffered() }
+
+// awaitReset waits, without running the loop, until the kernel knows that the peer has gone.
+func (p *connProbe) awaitReset() {
+	p.r.t.Helper()
+	eventually(p.r.t, "the reset has arrived", func() bool { _, err := unix.Getpeername(p.fd()); return err != nil })
+}
+
 // awaitInput waits, without running the loop, until the kernel holds n bytes for the connection.
 func (p *connProbe) awaitInput(n int) {
 	p.r.t.Helper()
-	eventually(p.r.t, "the input has arrived", func() bool { return readableBytes(p.io.Fd()) >= n })
+	eventually(p.r.t, "the input has arrived", func() bool { return p.unread() >= n })
 }
 
 // A connPeer is the other end, from package net. The rig's loop runs while it waits.
@@ -271,6 +306,25 @@ func (p connPeer) pings() {
 	p.receives([]byte("ping\n"))
 }
 
+// Sizes at which the package changes its method. Tests cross them, but do not rely on them.
+const (
+	largeWrite   = 16 << 10 // is tried without being gathered
+	largestRead  = 256 << 10
+	largestBatch = 128 // connections are read at once
+)
+
+func callIfSet(fn func(*Conn), c *Conn) {
+	if fn != nil {
+		fn(c)
+	}
+}
+
+// sendNow writes to a non-blocking descriptor, and returns how much that took.
+func sendNow(fd int, data []byte) int {
+	n, _ := unix.Write(fd, data)
+	return max(n, 0)
+}
+
 func echoBytes(c *Conn, msg []byte)  { _, _ = c.Write(msg) }
 func echoFrames(c *Conn, msg []byte) { _ = c.WriteFrame(msg) }
 func stayOpen(*Conn)                 {}
@@ -289,14 +343,4 @@ func liveHeap() int64 {
 	var stats runtime.MemStats
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
-}
-
-// noteResources returns a function that waits until no more descriptors and goroutines are in use than now.
-func noteResources(t testing.TB) (awaitReturn func()) {
-	fds, goroutines := openFDs(t), runtime.NumGoroutine()
-	return func() {
-		t.Helper()
-		eventually(t, "the descriptors are closed", func() bool { return openFDs(t) <= fds })
-		eventually(t, "the goroutines have ended", func() bool { return runtime.NumGoroutine() <= goroutines })
-	}
 }

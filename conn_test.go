@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -17,11 +17,12 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
 func TestWritesOfAnySizeArriveInOrder(t *testing.T) {
-	sizes := slices.Concat([]int{0, 1, smallestDirect, 3, largestChunk + 1, 0, 1 << 20}, slices.Repeat([]int{7}, 5000), []int{smallestDirect - 1})
+	sizes := slices.Concat([]int{0, 1, largeWrite, 3, 256<<10 + 1, 0, 1 << 20}, slices.Repeat([]int{7}, 5000), []int{largeWrite - 1})
 	eachTransport(t, func(r connRig, network string) {
 		p, peer := r.accept(network, Config{})
 		total := 0
@@ -35,7 +36,7 @@ func TestWritesOfAnySizeArriveInOrder(t *testing.T) {
 		r.require(p.Buffered() > 0 && p.drains == 0, "%d bytes buffered, %d drains", p.Buffered(), p.drains)
 		peer.receives(bulk()[:total])
 		r.until(func() bool { return p.drains == 1 })
-		r.require(p.Buffered() == 0 && p.out.last == nil, "a buffer is left")
+		r.require(p.Buffered() == 0, "a buffer is left")
 	})
 }
 
@@ -48,8 +49,8 @@ func TestOnDrainIsTrueWhenItRuns(t *testing.T) {
 		peer.receives([]byte("ab"))
 		r.until(func() bool { return p.drains == 2 })
 
-		p.write([]byte("c"))
-		r.flush()
+		check(r.t, r.Post(func() { p.write([]byte("c")); r.Break(BreakNow) })) // "c" is sent, and its OnDrain is left due
+		check(r.t, r.Run(Forever))
 		p.write(bulk())
 		r.settle()
 		mustEqual(r.t, p.drains, 2)
@@ -123,7 +124,7 @@ func TestSendFailsOnceThePeerHasReset(t *testing.T) {
 		mustMatch(r.t, err, net.ErrClosed)
 		p.endsByReset(ErrUnsent)
 		r.settle()
-		r.require(p.Buffered() == 0 && p.out.last == nil, "%d bytes are kept", p.Buffered())
+		r.require(p.Buffered() == 0, "%d bytes are kept", p.Buffered())
 	})
 }
 
@@ -221,7 +222,7 @@ func TestInputReadAheadObeysAnEarlierCallback(t *testing.T) {
 				var actor, victim *connProbe
 				_, peers := r.readTogether(2, func(own *connProbe, others []*connProbe) {
 					actor, victim = own, others[0]
-					r.require(readableBytes(victim.io.Fd()) == 0, "the input was not read ahead")
+					r.require(victim.unread() == 0, "the input was not read ahead")
 					c.act(victim)
 				})
 				r.settle()
@@ -234,7 +235,7 @@ func TestInputReadAheadObeysAnEarlierCallback(t *testing.T) {
 
 func TestBreakNowInACallbackLeavesTheOtherMessagesForTheNextRun(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		probes, peers := r.readTogether(maxBatch+2, func(*connProbe, []*connProbe) { r.Break(BreakNow) })
+		probes, peers := r.readTogether(largestBatch+2, func(*connProbe, []*connProbe) { r.Break(BreakNow) })
 		for _, peer := range peers {
 			peer.halfClose()
 		}
@@ -307,13 +308,13 @@ func TestAPanicClosesOnlyItsConnection(t *testing.T) {
 			eachConnRig(t, func(r connRig) {
 				_, other := r.accept("unix", Config{OnMessage: echoBytes})
 				p, peer := r.accept("unix", cfg)
-				if !p.is(ended) {
+				if p.fd() >= 0 {
 					peer.say("x")
 					peer.halfClose()
 				}
 				p.endsWith(io.ErrNoProgress)
 				other.pings()
-				mustEqual(r.t, p.server.conns.Load(), 0)
+				r.shutsDownAtOnce(p.server)
 			})
 		})
 	}
@@ -341,6 +342,7 @@ func TestNoCallWaitsForTheLoopInsideACallback(t *testing.T) {
 		t.Run(where, func(t *testing.T) {
 			eachConnRig(t, func(r connRig) {
 				var dialed *connProbe
+				var server *Server
 				target, finished := r.listen("tcp", nil), 0
 				in := func(name string) func(*Conn) {
 					return func(c *Conn) {
@@ -349,18 +351,19 @@ func TestNoCallWaitsForTheLoopInsideACallback(t *testing.T) {
 							check(r.t, r.Lookup(context.Background(), nil, "127.0.0.1", func([]netip.Addr, error) { finished++ }))
 							rpc := r.Dial("tcp", target.Addr().String(), RPC())
 							check(r.t, Invoke(context.Background(), rpc, "any", nil, func(any, error) { finished++ }))
-							c.server.Shutdown(patience, func() { finished++ })
+							server.Shutdown(patience, func() { finished++ })
 							check(r.t, r.Close())
 							r.require(finished == 0 && !dialed.closed, "a callback ran inside its cause")
 						}
 					}
 				}
-				peer := r.connect(r.listen("unix", &Config{
+				server = r.listen("unix", &Config{
 					OnOpen: in("OnOpen"), OnDrain: in("OnDrain"),
 					OnMessage: func(c *Conn, msg []byte) { echoBytes(c, msg); in("OnMessage")(c) },
 					OnEOF:     func(c *Conn) { in("OnEOF")(c); _ = c.Close() },
 					OnClose:   func(c *Conn, _ error) { in("OnClose")(c) },
-				}).Addr())
+				})
+				peer := r.connect(server.Addr())
 				peer.say("x")
 				peer.halfClose()
 				check(r.t, r.Run(UntilDone))
@@ -422,7 +425,7 @@ func TestOnOpenWaitsForTLSThatIsTurnedOnBeforeIt(t *testing.T) {
 func TestAConnectionThatThePollRefusesIsClosed(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		p, peer := r.accept("tcp", Config{})
-		r.fdKill(p.io.fd) // as when the kernel is short of memory
+		DropFromPoll(r.Loop, p.fd())
 		p.endsWith(os.ErrInvalid)
 		peer.hearEOF()
 	})
@@ -457,7 +460,7 @@ func TestDetachLosesNoByte(t *testing.T) {
 func TestDetachReportsAPeerThatStallsOrResets(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		for _, stall := range []time.Duration{patience, 20 * time.Millisecond} {
-			r.streams().timeouts.stall = stall
+			*StallTimeoutOf(r.Loop) = stall
 			p, peer := r.accept("tcp", Config{})
 			var told error
 			p.write(bulk())
@@ -492,8 +495,8 @@ func TestAdoptOwnsANonBlockingDuplicate(t *testing.T) {
 			}
 			r.require(nc.Close() != nil && f.Close() != nil, "the original is still open")
 			liveHeap() // runs finalizers
-			status, _ := unix.FcntlInt(uintptr(p.io.fd), unix.F_GETFL, 0)
-			flags, _ := unix.FcntlInt(uintptr(p.io.fd), unix.F_GETFD, 0)
+			status, _ := unix.FcntlInt(uintptr(p.fd()), unix.F_GETFL, 0)
+			flags, _ := unix.FcntlInt(uintptr(p.fd()), unix.F_GETFD, 0)
 			r.require(status&unix.O_NONBLOCK != 0 && flags&unix.FD_CLOEXEC != 0, "status %#x, flags %#x", status, flags)
 			mustEqual(r.t, p.RemoteAddr().String(), addr)
 			r.peer(next().Conn).pings()
@@ -536,7 +539,7 @@ func TestSendFileKeepsItsPlaceAmongWrites(t *testing.T) {
 		p, peer := r.accept(network, Config{MaxBuffered: 1000})
 		f, fds := bulkFile(r.t), openFDs(r.t)
 		var want []byte
-		for i, span := range [][2]int64{{5, 0}, {7, 100}, {0, 2 << 20}, {1<<20 + 1, smallestDirect}} {
+		for i, span := range [][2]int64{{5, 0}, {7, 100}, {0, 2 << 20}, {1<<20 + 1, largeWrite}} {
 			p.write([]byte(strconv.Itoa(i)))
 			check(r.t, p.SendFile(f, span[0], span[1]))
 			want = slices.Concat(want, []byte(strconv.Itoa(i)), bulk()[span[0]:][:span[1]])

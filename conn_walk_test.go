@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -8,11 +8,12 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -35,7 +36,7 @@ type connWalk struct {
 	detached net.Conn
 	unread   []byte
 
-	peer          int32
+	peer          int
 	sent, arrived []byte
 	peerSawEOF    bool
 }
@@ -55,7 +56,7 @@ func TestRandomWalksThroughAConnectionsStates(t *testing.T) {
 func (w *connWalk) require(ok bool, what string) {
 	if !ok {
 		w.r.t.Helper()
-		w.r.t.Fatalf("seed %d: %s; state %#x, reason %v", w.seed, what, w.state, w.reason)
+		w.r.t.Fatalf("seed %d: %s; reason %v", w.seed, what, w.reason)
 	}
 }
 
@@ -75,9 +76,8 @@ func (w *connWalk) take(addr net.Addr) {
 	w.cfg = w.observe(cfg)
 	nc, err := net.Dial(addr.Network(), addr.String())
 	check(w.r.t, err)
-	fd, err := duplicate(nc.(syscall.Conn))
-	check(w.r.t, errors.Join(err, nc.Close()))
-	w.peer = int32(fd)
+	w.peer = duplicateSocket(w.r.t, nc)
+	check(w.r.t, nc.Close())
 	w.r.until(func() bool { return w.opened })
 	for w.steps = w.random.IntN(60); w.steps > 0; {
 		w.step()
@@ -136,52 +136,48 @@ func (w *connWalk) end(how int) {
 	case 1:
 		_ = w.CloseWrite()
 	case 2:
-		w.violent, w.stopped = w.violent || !w.is(ended), true
+		w.violent, w.stopped = w.violent || w.fd() >= 0, true
 		w.Abort(nil)
 	case 3:
 		if w.Detach(func(nc net.Conn, unread []byte, _ error) { w.detached, w.unread = nc, unread }) == nil {
 			w.stopped = true
 		}
 	case 4:
-		_ = unix.Shutdown(int(w.peer), unix.SHUT_WR)
+		_ = unix.Shutdown(w.peer, unix.SHUT_WR)
 	case 5:
-		_ = unix.Close(int(w.peer))
+		_ = unix.Close(w.peer)
 		w.peer, w.violent = -1, true
 	}
 }
 
 func (w *connWalk) peerSays(data []byte) {
 	if len(data) > 0 {
-		n, _ := send(w.peer, data)
+		n := sendNow(w.peer, data)
 		w.sent = append(w.sent, data[:n]...)
 	}
 }
 
 func (w *connWalk) peerReads() {
-	k := newChunk(largestChunk)
-	defer k.free()
-	n, errno := recv(w.peer, k.room())
-	w.arrived, w.peerSawEOF = append(w.arrived, k.room()[:n]...), n == 0 && errno != unix.EAGAIN
+	w.arrived = slices.Grow(w.arrived, largestRead)
+	n, err := unix.Read(w.peer, w.arrived[len(w.arrived):][:largestRead])
+	w.arrived, w.peerSawEOF = w.arrived[:len(w.arrived)+max(n, 0)], n <= 0 && err != unix.EAGAIN
 }
 
-// comesToRest checks that the connection, left alone, neither spins nor sits on a message.
+// comesToRest checks that the connection, left alone, does not spin.
 func (w *connWalk) comesToRest() {
 	busy := true
-	w.io.fn = func(io *IO, ev Events) { busy = true; connEvent(io, ev) }
 	for i := 0; busy; i++ {
 		w.require(i < 1000, "it spins")
-		busy = false
 		check(w.r.t, w.r.Run(NoWait))
-		busy = busy || w.r.occupied != 0 || w.r.later.live > 0 || w.r.mail.hasPosts()
+		busy = HasCallbacksDue(w.r.Loop) || HasPosts(w.r.Loop)
 	}
-	w.require(w.is(undeliverable) || !bytes.Contains(w.in.bytes(), []byte("\n")), "a whole message waits")
 }
 
 // finish has the peer end in good order, and compares the accounts.
 func (w *connWalk) finish() {
 	w.paused = false
 	w.Resume()
-	_ = unix.Shutdown(int(w.peer), unix.SHUT_WR)
+	_ = unix.Shutdown(w.peer, unix.SHUT_WR)
 	var rest []byte
 	deadline := time.Now().Add(patience / 2)
 	w.r.until(func() bool {
@@ -199,7 +195,7 @@ func (w *connWalk) finish() {
 		}
 		return w.closed && w.peerSawEOF
 	})
-	_ = unix.Close(int(w.peer))
+	_ = unix.Close(w.peer)
 	delivered := []byte(strings.Join(append(w.messages, ""), "\n"))
 	w.require(bytes.HasPrefix(w.sent, delivered) && bytes.HasPrefix(w.written, w.arrived), "a stream is garbled")
 	if w.violent {

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+
+	. "github.com/ev/ev"
 )
 
 func TestDecodeDeliversValuesUntilOneDoesNotDecode(t *testing.T) {

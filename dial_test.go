@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,7 +29,12 @@ func boundSocket(t testing.TB, family int, at unix.Sockaddr) (fd int, addr net.A
 	check(t, err)
 	t.Cleanup(func() { _ = unix.Close(fd) })
 	check(t, unix.Bind(fd, at))
-	return fd, localAddr(fd)
+	bound, err := unix.Getsockname(fd)
+	check(t, err)
+	if inet, ok := bound.(*unix.SockaddrInet4); ok {
+		return fd, &net.TCPAddr{IP: inet.Addr[:], Port: inet.Port}
+	}
+	return fd, &net.UnixAddr{Net: "unix", Name: bound.(*unix.SockaddrUnix).Name}
 }
 
 func loopbackSockaddr() unix.Sockaddr { return &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}} }
@@ -73,7 +79,7 @@ func TestADialThatSucceedsTooLateLeaksNothing(t *testing.T) {
 		p := &connProbe{r: r}
 		p.Conn = r.Dial("tcp", addr, p.observe(Config{}))
 		peer := next()
-		eventually(r.t, "the result is on its way", r.mail.hasPosts)
+		eventually(r.t, "the result is on its way", func() bool { return HasPosts(r.Loop) })
 		check(r.t, p.Close())
 		check(r.t, r.Run(UntilDone))
 		p.endsWith(net.ErrClosed)

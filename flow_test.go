@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -61,14 +62,14 @@ func TestAnEchoServerHoldsBackAPeerThatDoesNotRead(t *testing.T) {
 			peak = max(peak, c.Buffered())
 		}})
 		sent := peer.startSending(stream)
-		r.until(func() bool { return p.is(congested) && p.is(blocked) })
+		r.until(func() bool { return p.Buffered() > 256<<10 })
 		p.Pause() // which is apart from being held back
 		p.Resume()
 		r.settle()
-		r.require(len(p.in.bytes()) <= 1<<largestShare+size, "%d bytes of input are kept", len(p.in.bytes()))
+		r.require(p.unread() > 0, "all input was read")
 		peer.receives(stream)
 		check(r.t, sent())
-		r.require(peak <= 256<<10+frameHeader+size, "%d bytes were buffered", peak)
+		r.require(peak <= 256<<10+len(framed(""))+size, "%d bytes were buffered", peak)
 	})
 }
 
@@ -103,11 +104,11 @@ func TestARelayNeedsConstantMemory(t *testing.T) {
 			peak = max(peak, to.Buffered())
 		}})
 		sent := producer.startSending(stream)
-		r.until(func() bool { return from.is(paused) })
+		r.until(func() bool { return to.Buffered() > limit })
 		r.settle()
 		consumer.receives(stream)
 		check(r.t, sent())
-		r.require(peak <= limit+1<<largestShare, "%d bytes were buffered", peak)
+		r.require(peak <= limit+largestRead, "%d bytes were buffered", peak)
 	})
 }
 
@@ -120,6 +121,9 @@ func TestTwoHeavyWritersDoNotWaitForEachOther(t *testing.T) {
 		r.until(func() bool { return atServer == len(stream) && atClient == 2*len(stream) })
 	})
 }
+
+// rateBurst is how far a Rate may run ahead.
+const rateBurst = 30 * time.Millisecond
 
 // throttled starts conns connections over the workers, if any, each of which moves size
 // bytes under the rates that it is given. It returns the count of the bytes that have arrived.
@@ -140,7 +144,7 @@ func throttled(t testing.TB, l *Loop, workers *Group, direction Events, conns, s
 		for _, rate := range rates() {
 			c.Throttle(direction, rate)
 		}
-		c.call(open)
+		callIfSet(open, c)
 	}
 	addr := listenLocally(t, l, &server)
 	for range conns {
@@ -180,7 +184,7 @@ func TestAThrottledConnectionSleepsWhileItWaits(t *testing.T) {
 		r.settle()
 		r.require(p.received < 100 && p.Buffered() > len(bulk())-100, "%d read, %d unsent", p.received, p.Buffered())
 		peer.reset()
-		r.until(func() bool { return p.is(broken) })
+		p.awaitReset()
 		r.settle()
 	})
 }

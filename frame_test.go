@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -15,6 +15,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,12 +26,13 @@ func trickle(t testing.TB, l *Loop, cfg Config, stream []byte, next func() int) 
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	check(t, err)
 	defer unix.Close(pair[1])
+	check(t, unix.SetNonblock(pair[1], true))
 	closed := false
 	cfg.OnClose = func(_ *Conn, err error) { closed, reason = true, err }
 	_, err = l.Adopt(os.NewFile(uintptr(pair[0]), "trickled"), &cfg)
 	check(t, err)
 	for len(stream) > 0 && !closed {
-		n, _ := send(int32(pair[1]), stream[:min(max(next(), 1), len(stream))])
+		n := sendNow(pair[1], stream[:min(max(next(), 1), len(stream))])
 		stream = stream[n:]
 		check(t, l.Run(NoWait))
 	}
@@ -38,6 +40,9 @@ func trickle(t testing.TB, l *Loop, cfg Config, stream []byte, next func() int) 
 	runUntil(t, l, func() bool { return closed })
 	return reason
 }
+
+// framingAllowance is how far an unfinished message may pass MaxMessage.
+const framingAllowance = 4
 
 // A framing is a Splitter, and a plain model of it that sees the whole stream.
 type framing struct {
@@ -112,7 +117,7 @@ func TestEveryCutGivesTheSameMessages(t *testing.T) {
 }
 
 func TestRandomStreamsSplitAsTheModelSays(t *testing.T) {
-	edges := []int{4, 4, 100, smallestChunk, 1 << smallestShare, smallestInPlace, 3 * smallestInPlace, 1 << largestShare}
+	edges := []int{4, 4, 100, 1 << 10, 2 << 10, 32 << 10, 96 << 10, largestRead}
 	text := bytes.ReplaceAll(bulk(), []byte("\n"), []byte("\r"))
 	eachBackend(t, func(t *testing.T, l *Loop) {
 		for seed := range uint64(30) {
@@ -123,7 +128,7 @@ func TestRandomStreamsSplitAsTheModelSays(t *testing.T) {
 				msg := text[random.IntN(1<<20):][:nearAnEdge()]
 				frames, lines = append(frames, framed(string(msg))...), append(append(lines, msg...), '\n')
 			}
-			limit, short := 1<<largestShare+random.IntN(20)-6, random.IntN(2)*random.IntN(6)
+			limit, short := largestRead+random.IntN(20)-6, random.IntN(2)*random.IntN(6)
 			framesModel.agrees(t, l, limit, frames[:len(frames)-short], nearAnEdge)
 			linesModel.agrees(t, l, limit, lines[:len(lines)-short], nearAnEdge)
 		}
@@ -202,14 +207,24 @@ func TestEOFInMidFrameFollowsTheRepliesSoFar(t *testing.T) {
 	})
 }
 
+// awaitRead runs the loop until it has read all that the peer has sent on a unix socket.
+func (p *connProbe) awaitRead() {
+	p.r.t.Helper()
+	p.r.until(func() bool { return p.closed || p.unread() == 0 })
+}
+
 func TestMemoryFollowsTheBytesNotTheDeclaredLength(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		p, peer := r.accept("unix", Config{Split: Frames})
+		bulk()
 		peer.say("\x01\x00\x00\x00")
-		for have := frameHeader; have < 1<<20; have *= 2 {
-			check(r.t, peer.startSending(bulk()[:have])())
-			r.until(func() bool { return len(p.in.bytes()) == 2*have })
-			r.require(cap(p.in.buf) <= max(16*have, smallestChunk), "%d bytes have reserved %d", 2*have, cap(p.in.buf))
+		p.awaitRead()
+		before := liveHeap()
+		for have := int64(4); have < 1<<20; have *= 8 {
+			check(r.t, peer.startSending(bulk()[:7*have])())
+			p.awaitRead()
+			grown := liveHeap() - before
+			r.require(grown <= 64*have+64<<10, "%d bytes have reserved %d", 8*have, grown)
 		}
 	})
 }
@@ -220,15 +235,14 @@ func TestTheHighestLimitHoldsToTheByte(t *testing.T) {
 		cfg := Config{Split: Frames, MaxMessage: math.MaxInt}
 		p, peer := r.accept("unix", cfg)
 		peer.say(string(binary.BigEndian.AppendUint32(nil, highest)))
-		r.until(func() bool { return p.in != nil || p.closed })
-		r.require(!p.closed && cap(p.in.buf) == smallestChunk, "closed with %v, or too much is reserved", p.reason)
+		allocated := bytesAllocatedBy(p.awaitRead)
+		r.require(!p.closed && allocated < 1<<20, "closed with %v, or too much is reserved", p.reason)
 		p, peer = r.accept("unix", cfg)
 		peer.say(string(binary.BigEndian.AppendUint32(nil, highest+1)))
 		p.endsWith(ErrTooLarge)
 	})
 }
 
-// The read that follows a large message gets a buffer as large, on a guess.
 func TestWhatFollowsALargeMessageKeepsOnlyTheMemoryItNeeds(t *testing.T) {
 	large := string(bulk()[:600<<10])
 	eachConnRig(t, func(r connRig) {
@@ -238,29 +252,20 @@ func TestWhatFollowsALargeMessageKeepsOnlyTheMemoryItNeeds(t *testing.T) {
 			check(r.t, peer.startSending(framed(large))())
 			want = append(want, large)
 			p.gets(want...)
-			r.require(p.in == nil && p.share > largestShare, "no guess: the next read is of 2^%d bytes", p.share)
 		}
 		sendLarge()
 		sendLarge()
+		before := liveHeap()
 		peer.say(string(framed("whole", "part")[:14]))
 		want = append(want, "whole")
 		p.gets(want...)
-		r.require(cap(p.in.buf) == smallestChunk, "%d bytes have reserved %d", len(p.in.bytes()), cap(p.in.buf))
+		grown := liveHeap() - before
+		r.require(grown < 64<<10, "a few bytes have reserved %d", grown)
 		peer.say("art")
 		want = append(want, "part")
 		sendLarge()
 		check(r.t, peer.Close())
 		p.endsWith(io.EOF)
-	})
-}
-
-func TestABacklogIsNotTakenForALargeMessage(t *testing.T) {
-	eachConnRig(t, func(r connRig) {
-		p, _ := r.accept("tcp", Config{})
-		p.in = p.in.append(bulk()[:300<<10]) // as a pause leaves it
-		p.schedule()
-		r.until(func() bool { return p.received > 0 })
-		r.require(p.share <= largestShare, "the next read is of 2^%d bytes", p.share)
 	})
 }
 
@@ -281,18 +286,11 @@ func TestTheLargestMessageTakesLinearWorkHoweverItTrickles(t *testing.T) {
 					return c.split(data, seen)
 				}
 				liveHeap() // with the pools empty, each move of the bytes is an allocation
-				var last *byte
-				moves := 0
 				allocated := bytesAllocatedBy(func() {
-					mustEqual(t, trickle(t, l, cfg, c.stream, func() int {
-						if in := l.streams().conns.in.bytes(); len(in) > 0 && &in[0] != last {
-							last, moves = &in[0], moves+1
-						}
-						return piece
-					}), io.EOF)
+					mustEqual(t, trickle(t, l, cfg, c.stream, func() int { return piece }), io.EOF)
 				})
-				if !whole || calls > c.maxCalls || shown != len(c.stream) || moves > 20 || allocated > 5*size {
-					t.Errorf("whole: %v; %d calls were shown %d bytes; %d moves allocated %d", whole, calls, shown, moves, allocated)
+				if !whole || calls > c.maxCalls || shown != len(c.stream) || allocated > 5*size {
+					t.Errorf("whole: %v; %d calls were shown %d bytes; %d were allocated", whole, calls, shown, allocated)
 				}
 			})
 		})

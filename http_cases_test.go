@@ -1,10 +1,15 @@
-package ev
+package ev_test
 
-import "strings"
+import (
+	"strings"
+)
 
 // The messages that the server's and client's tests send, and that the fuzzer starts from.
 
 const (
+	maxHTTPHeader = 64 << 10
+	maxChunkLine  = 4 << 10
+
 	plainGet    = "GET / HTTP/1.1\r\nHost: h\r\n\r\n"
 	postHead    = "POST / HTTP/1.1\r\nHost: h\r\n"
 	chunkedHead = postHead + "Transfer-Encoding: chunked\r\n\r\n"

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -16,6 +16,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -27,8 +28,16 @@ type fetched struct {
 	err    error
 }
 
+// A fetcher is a client and its loop.
+type fetcher struct {
+	*HTTPClient
+	loop *Loop
+}
+
+func newFetcher(l *Loop, cfg *Config) fetcher { return fetcher{l.NewHTTPClient(cfg), l} }
+
 // startFetch makes a request with a client whose loop is in the background.
-func startFetch(ctx context.Context, t *testing.T, hc *HTTPClient, f *Fetch) <-chan fetched {
+func startFetch(ctx context.Context, t *testing.T, hc fetcher, f *Fetch) <-chan fetched {
 	t.Helper()
 	outcome := make(chan fetched, 1)
 	check(t, onLoop(t, hc.loop, func() error {
@@ -44,7 +53,7 @@ func startFetch(ctx context.Context, t *testing.T, hc *HTTPClient, f *Fetch) <-c
 }
 
 // mustFetch returns the response, which has to have the status.
-func mustFetch(t *testing.T, hc *HTTPClient, f *Fetch, status int) fetched {
+func mustFetch(t *testing.T, hc fetcher, f *Fetch, status int) fetched {
 	t.Helper()
 	got := receive(t, startFetch(t.Context(), t, hc, f))
 	check(t, got.err)
@@ -55,7 +64,7 @@ func mustFetch(t *testing.T, hc *HTTPClient, f *Fetch, status int) fetched {
 // A clientRig is a client on a loop in the background, whose server the test plays.
 type clientRig struct {
 	t      *testing.T
-	client *HTTPClient
+	client fetcher
 	url    string
 	accept func() wirePeer
 }
@@ -63,7 +72,7 @@ type clientRig struct {
 func eachClientRig(t *testing.T, cfg *Config, test func(t *testing.T, r clientRig)) {
 	eachBackend(t, func(t *testing.T, l *Loop) {
 		addr, accept := acceptWires(t)
-		r := clientRig{t, l.NewHTTPClient(cfg), "http://" + addr, accept}
+		r := clientRig{t, newFetcher(l, cfg), "http://" + addr, accept}
 		runInBackground(t, l)
 		test(t, r)
 	})
@@ -159,7 +168,7 @@ func TestHTTPClientLeavesTheZoneOutOfHost(t *testing.T) {
 		if err != nil {
 			t.Skip(err)
 		}
-		hc, port := l.NewHTTPClient(nil), server.Addr().(*net.TCPAddr).Port
+		hc, port := newFetcher(l, nil), server.Addr().(*net.TCPAddr).Port
 		runInBackground(t, l)
 		got := mustFetch(t, hc, &Fetch{URL: fmt.Sprintf("http://[::1%%251]:%d/", port)}, 200)
 		mustEqual(t, got.body, fmt.Sprintf("GET / [::1]:%d ", port))
@@ -184,7 +193,7 @@ func TestHTTPClientReadsAsLargeAHeaderAsCurl(t *testing.T) {
 func TestHTTPClientRefusesARequestThatCouldAddALine(t *testing.T) {
 	l := newLoop(t)
 	addr, _ := acceptWires(t)
-	hc, url := l.NewHTTPClient(nil), "http://"+addr
+	hc, url := newFetcher(l, nil), "http://"+addr
 	never := func(*Response, error) { t.Error("a callback ran") }
 	for _, f := range []Fetch{
 		{URL: url + "/\r\nA: b"}, {URL: url + "?\nA: b"}, {URL: url + "\n"}, {URL: "ftp://" + addr}, {URL: "http:///path"},
@@ -207,7 +216,7 @@ func TestHTTPClientReusesAConnectionThatDoesNotKeepRunAlive(t *testing.T) {
 		f := &Fetch{URL: "http://" + serveInBackground(t, newLoop(t), HTTPServer(func(w Reply, _ *Request) {
 			_ = w.Send(200, []byte(w.Conn().RemoteAddr().String()))
 		}))}
-		hc, seen := l.NewHTTPClient(nil), map[string]int{}
+		hc, seen := newFetcher(l, nil), map[string]int{}
 		note := func(r *Response, err error) {
 			check(t, err)
 			seen[string(r.Body)]++
@@ -245,7 +254,7 @@ func TestHTTPClientGivesUpAConnectionThatIsUnfitForReuse(t *testing.T) {
 		p = r.warm()
 		p.halfClose()
 		p.hearEnd()
-		eventually(t, "the pool is empty", func() bool { return onLoop(t, r.client.loop, func() bool { return len(r.client.idle) == 0 }) })
+		r.warm() // which waits for a new connection
 	})
 }
 
@@ -304,7 +313,7 @@ func TestHTTPClientTimesOutOrIsRefused(t *testing.T) {
 	eachBackend(t, func(t *testing.T, l *Loop) {
 		silent, _ := acceptWires(t)
 		failure := func(ctx context.Context, cfg *Config, addr string) (err error) {
-			err = l.NewHTTPClient(cfg).Do(ctx, &Fetch{URL: "http://" + addr}, func(_ *Response, e error) { err = e })
+			err = newFetcher(l, cfg).Do(ctx, &Fetch{URL: "http://" + addr}, func(_ *Response, e error) { err = e })
 			check(t, l.Run(UntilDone))
 			return err
 		}
@@ -364,7 +373,8 @@ func TestHTTPClientStreamsAnUpload(t *testing.T) {
 
 		broken := errors.New("broken")
 		mustMatch(t, receive(t, r.start(&Fetch{Upload: iotest.ErrReader(broken)})).err, broken)
-		mustMatch(t, receive(t, r.start(&Fetch{Header: length, Upload: strings.NewReader("short")})).err, errBodyLength)
+		short := receive(t, r.start(&Fetch{Header: length, Upload: strings.NewReader("short")}))
+		mustEqual(t, fmt.Sprint(short.err), "ev: HTTP: the body is not of the announced length")
 	})
 }
 
@@ -373,7 +383,7 @@ func TestHTTPClientVerifiesAnHTTPSServer(t *testing.T) {
 		server.NextProtos, client.NextProtos = []string{"h2", "http/1.1"}, []string{"h2"}
 		cfg := HTTPServer(func(w Reply, _ *Request) { _ = w.Send(200, []byte(w.Conn().TLS().NegotiatedProtocol)) })
 		cfg.TLS = server
-		trusting, wary := l.NewHTTPClient(&Config{TLS: client}), l.NewHTTPClient(nil)
+		trusting, wary := newFetcher(l, &Config{TLS: client}), newFetcher(l, nil)
 		f := &Fetch{URL: "https://" + serveInBackground(t, l, cfg)}
 		mustEqual(t, mustFetch(t, trusting, f, 200).body, "http/1.1")
 		err := receive(t, startFetch(t.Context(), t, wary, f)).err
@@ -390,7 +400,14 @@ func TestHTTPClientNoticesWhatHappenedBetweenRuns(t *testing.T) {
 				var served *Conn
 				far := newLoop(r.t)
 				addr := serveInBackground(r.t, far, HTTPServer(func(w Reply, _ *Request) { served = w.Conn(); _ = w.Send(200, nil) }))
-				hc := r.NewHTTPClient(nil)
+				socket := 0
+				hc := r.NewHTTPClient(&Config{Dialer: &net.Dialer{Control: func(_, _ string, raw syscall.RawConn) error {
+					return raw.Control(func(fd uintptr) {
+						own, _ := unix.Dup(int(fd))
+						socket = own
+						r.t.Cleanup(func() { _ = unix.Close(own) })
+					})
+				}}})
 				post := func() {
 					check(r.t, hc.Do(context.Background(), &Fetch{Method: "POST", URL: "http://" + addr}, func(got *Response, err error) {
 						if err != nil || got.Status != 200 {
@@ -401,7 +418,7 @@ func TestHTTPClientNoticesWhatHappenedBetweenRuns(t *testing.T) {
 				}
 				post()
 				check(r.t, far.Call(func() { _, _ = served.Write([]byte(farewell)); _ = served.Close() }))
-				_, _ = unix.Poll([]unix.PollFd{{Fd: r.streams().conns.io.fd, Events: unix.POLLIN}}, int(patience.Milliseconds()))
+				_, _ = unix.Poll([]unix.PollFd{{Fd: int32(socket), Events: unix.POLLIN}}, int(patience.Milliseconds()))
 				post()
 			})
 		})

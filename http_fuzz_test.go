@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bufio"
@@ -8,69 +8,9 @@ import (
 	"reflect"
 	"regexp"
 	"testing"
+
+	. "github.com/ev/ev"
 )
-
-// A parsedMessage is what a parser has made of a request or response.
-type parsedMessage struct {
-	Method, Target, Host, Body string
-	Status                     int
-	Header                     http.Header
-	Persistent                 bool
-	End                        int // its offset in the input
-}
-
-// parseInPieces feeds p as a Conn does, with reads whose sizes cycle through cuts.
-func parseInPieces(p httpParser, input, cuts []byte) (messages []parsedMessage, err error) {
-	input = bytes.Clone(input)
-	var start, arrived, need, seen int
-	var body []byte
-	emit := func() {
-		m := parsedMessage{
-			Method: p.method, Target: string(p.target), Body: string(body), Status: p.status,
-			Header: http.Header{}, Persistent: p.persistent(), End: start,
-		}
-		for name, value := range p.header.All() {
-			m.Header.Add(string(name), string(value))
-		}
-		if !p.responses {
-			m.Host = m.Header.Get("Host")
-		}
-		messages, body = append(messages, m), nil
-		p.reset()
-	}
-	for read := 0; arrived < len(input); read++ {
-		if len(cuts) == 0 {
-			arrived = len(input)
-		} else {
-			arrived = min(arrived+1+int(cuts[read%len(cuts)]), len(input))
-		}
-		for arrived-start >= max(need, 1) {
-			size, piece, err := p.split(input[start:arrived:arrived], seen)
-			if err != nil {
-				return messages, err
-			}
-			if size == 0 || size > arrived-start {
-				need, seen = size, arrived-start
-				break
-			}
-			if err := p.take(piece); err != nil {
-				return messages, err
-			}
-			if !p.streaming {
-				body = body[:0]
-			}
-			start, need, seen, body = start+size, 0, 0, append(body, p.body...)
-			if p.stage == complete {
-				emit()
-			}
-			clear(piece) // a Conn reuses it
-		}
-	}
-	if p.stage == untilClose {
-		emit()
-	}
-	return messages, nil
-}
 
 var (
 	schemeAndHost = regexp.MustCompile(`^[^/]*//[^/?]*/?`)
@@ -81,23 +21,23 @@ var (
 )
 
 // parseWithNetHTTP reads the message at offset.
-func parseWithNetHTTP(p httpParser, input []byte, offset int) (m parsedMessage, err error) {
+func parseWithNetHTTP(p HTTPReader, input []byte, offset int) (m ParsedMessage, err error) {
 	source := bytes.NewReader(bytes.TrimLeft(input[offset:], "\r\n")) // its server skips these itself
 	r := bufio.NewReaderSize(source, 2*len(input))
 	var body io.Reader
-	if p.responses {
-		method := map[bool]string{false: "GET", true: "HEAD"}[p.bodiless]
+	if p.Responses {
+		method := map[bool]string{false: "GET", true: "HEAD"}[p.Bodiless]
 		resp, err := http.ReadResponse(r, &http.Request{Method: method})
 		if err != nil {
 			return m, err
 		}
-		m, body = parsedMessage{Status: resp.StatusCode, Header: resp.Header, Persistent: !resp.Close}, resp.Body
+		m, body = ParsedMessage{Status: resp.StatusCode, Header: resp.Header, Persistent: !resp.Close}, resp.Body
 	} else {
 		req, err := http.ReadRequest(r)
 		if err != nil {
 			return m, err
 		}
-		m, body = parsedMessage{Method: req.Method, Target: req.RequestURI, Host: req.Host, Header: req.Header, Persistent: !req.Close}, req.Body
+		m, body = ParsedMessage{Method: req.Method, Target: req.RequestURI, Host: req.Host, Header: req.Header, Persistent: !req.Close}, req.Body
 		if req.URL.IsAbs() {
 			m.Target = schemeAndHost.ReplaceAllLiteralString(req.RequestURI, "/")
 		}
@@ -107,8 +47,8 @@ func parseWithNetHTTP(p httpParser, input []byte, offset int) (m parsedMessage, 
 	return m, err
 }
 
-// comparable removes what net/http edits out of a header or into it.
-func (m parsedMessage) comparable() parsedMessage {
+// unedited removes what net/http edits out of a header or into it.
+func unedited(m ParsedMessage) ParsedMessage {
 	m.Header = m.Header.Clone()
 	for _, name := range []string{"Host", "Transfer-Encoding", "Trailer", "Connection", "Cache-Control"} {
 		delete(m.Header, name)
@@ -138,27 +78,27 @@ func FuzzHTTPParser(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, input, cuts []byte, kind uint8) {
 		input = input[:min(len(input), 16<<10)] // beyond that, net/http limits chunks' overhead
-		p := httpParser{responses: kind%3 != requests, bodiless: kind%3 == responsesToHead, limit: 1 << 20}
-		whole, wholeErr := parseInPieces(p, input, nil)
-		if cut, err := parseInPieces(p, input, cuts); err != wholeErr || !reflect.DeepEqual(cut, whole) {
+		p := HTTPReader{Responses: kind%3 != requests, Bodiless: kind%3 == responsesToHead}
+		whole, wholeErr := p.ParseInPieces(input, nil)
+		if cut, err := p.ParseInPieces(input, cuts); err != wholeErr || !reflect.DeepEqual(cut, whole) {
 			t.Fatalf("whole: %+v, %v\ncut: %+v, %v", whole, wholeErr, cut, err)
 		}
-		p.streaming = true
-		if streamed, _ := parseInPieces(p, input, cuts); !reflect.DeepEqual(streamed, whole) {
+		p.Streaming = true
+		if streamed, _ := p.ParseInPieces(input, cuts); !reflect.DeepEqual(streamed, whole) {
 			t.Fatalf("whole: %+v\nstreamed: %+v", whole, streamed)
 		}
 		offset := 0
 		for _, ours := range whole {
 			theirs, err := parseWithNetHTTP(p, input, offset)
-			excused := err != nil && stricterThanTheGrammar.MatchString(err.Error()) || p.responses && forgiven.Match(input[offset:ours.End])
+			excused := err != nil && stricterThanTheGrammar.MatchString(err.Error()) || p.Responses && forgiven.Match(input[offset:ours.End])
 			if offset = ours.End; excused {
 				continue
 			}
-			if p.responses { // the client keeps fewer connections, and tidies the fields
+			if p.Responses { // the client keeps fewer connections, and tidies the fields
 				ours.Header, theirs.Header = nil, nil
 				theirs.Persistent = theirs.Persistent && ours.Persistent
 			}
-			if err != nil || !reflect.DeepEqual(ours.comparable(), theirs.comparable()) {
+			if err != nil || !reflect.DeepEqual(unedited(ours), unedited(theirs)) {
 				t.Fatalf("ev: %#v\nnet/http: %#v, %v", ours, theirs, err)
 			}
 		}

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -22,6 +22,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	. "github.com/ev/ev"
 )
 
 // outsideProgram returns a command that ends with the test at the latest. A missing
@@ -176,7 +178,7 @@ func TestNetHTTPAsClient(t *testing.T) {
 func TestNetHTTPAsServer(t *testing.T) {
 	eachBackend(t, func(t *testing.T, l *Loop) {
 		serverTLS, trust := localTLS(0)
-		hc := l.NewHTTPClient(&Config{TLS: trust})
+		hc := newFetcher(l, &Config{TLS: trust})
 		runInBackground(t, l)
 		for _, start := range []func(*httptest.Server){(*httptest.Server).Start, (*httptest.Server).StartTLS} {
 			server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -243,7 +245,7 @@ func TestNginxAsServer(t *testing.T) {
 	text, uploads := strings.Repeat("0123456789", 100_000), 0
 	eachBackend(t, func(t *testing.T, l *Loop) {
 		_, trust := localTLS(0)
-		hc := l.NewHTTPClient(&Config{TLS: trust})
+		hc := newFetcher(l, &Config{TLS: trust})
 		runInBackground(t, l)
 		for _, url := range []string{"http://" + addrs[0], "https://" + addrs[1]} {
 			uploads++

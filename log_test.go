@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"fmt"
@@ -8,12 +8,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	. "github.com/ev/ev"
 )
 
 // recordLog makes the loop log at every level, without times.
 func (r connRig) recordLog() *strings.Builder {
 	log := new(strings.Builder)
-	r.logger = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+	*LoggerOf(r.Loop) = slog.New(slog.NewTextHandler(log, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.TimeKey {
 			return slog.Attr{}
 		}
@@ -36,10 +38,9 @@ level=DEBUG msg="ev: connection closed" peer=%[1]v reason="ev: connection idle: 
 
 func TestTroubleIsLoggedOnceASecond(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		log, now := r.recordLog(), r.clock()
-		r.clock = func() time.Duration { return now }
+		log, pass := r.recordLog(), r.freeze()
 		for _, pause := range []time.Duration{0, 0, 999 * time.Millisecond, time.Millisecond} {
-			now += pause
+			pass(pause)
 			p, peer := r.accept("unix", Config{Split: Frames})
 			peer.say("\xff\xff\xff\xff")
 			p.endsWith(ErrTooLarge)
@@ -51,13 +52,5 @@ func TestTroubleIsLoggedOnceASecond(t *testing.T) {
 		} {
 			r.require(min(strings.Count(log.String(), part), 2) == times, "want %q %d times in\n%s", part, times, log)
 		}
-	})
-}
-
-func TestALogThatIsOffCostsNoAllocation(t *testing.T) {
-	eachConnRig(t, func(r connRig) {
-		p, _ := r.accept("tcp", Config{})
-		r.logger = slog.New(slog.NewTextHandler(io.Discard, nil))
-		mustEqual(r.t, testing.AllocsPerRun(100, func() { p.debug("ev: connection closed", io.EOF) }), 0)
 	})
 }

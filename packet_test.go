@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"errors"
@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+
+	. "github.com/ev/ev"
 )
 
 func (r connRig) listenPacket(address string, fn func(*PacketConn, []byte, netip.AddrPort)) (*PacketConn, netip.AddrPort) {
@@ -83,7 +85,7 @@ func TestABatchOfDatagramsKeepsItsOrder(t *testing.T) {
 				})
 				sender, _ := r.listenPacket("127.0.0.1:0", nil)
 				var buf []byte
-				for i := range 2*datagramBatch + 1 {
+				for i := range 65 {
 					buf = strconv.AppendInt(buf[:0], int64(i), 10)
 					want = append(want, string(buf))
 					check(r.t, sender.WriteTo(buf, to))
@@ -120,12 +122,13 @@ func TestAPacketConnSurvivesErrors(t *testing.T) {
 func TestAFloodOfDatagramsIsSentRatherThanHoarded(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		p, own := r.listenPacket("127.0.0.1:0", func(*PacketConn, []byte, netip.AddrPort) {})
-		for range 2 * maxUnsent / 8000 {
-			check(r.t, p.WriteTo(bulk()[:8000], own))
-			r.require(p.queued <= maxUnsent+datagramOverhead, "%d bytes are waiting", p.queued)
+		datagram, before := bulk()[:8000], liveHeap()
+		for range 32 << 20 / len(datagram) {
+			check(r.t, p.WriteTo(datagram, own))
 		}
+		kept := liveHeap() - before
+		r.require(kept < 8<<20, "%d bytes are waiting", kept)
 		r.settle()
-		mustEqual(r.t, p.queued, 0)
 	})
 }
 

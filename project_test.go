@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"fmt"

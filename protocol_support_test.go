@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bufio"
@@ -9,19 +9,30 @@ import (
 	"crypto/x509"
 	"errors"
 	"io"
-	mathrand "math/rand/v2"
 	"net"
 	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
-// What the tests of TLS, HTTP and RPC share.
+// These helpers are in support_test.go, because the tests inside the package use them too.
+var (
+	check, eventually, openFDs, noteResources = Support.Check, Support.Eventually, Support.OpenFDs, Support.NoteResources
+	eachBackend, newLoop                      = Support.EachBackend, Support.NewLoop
+	runUntil, runInBackground                 = Support.RunUntil, Support.RunInBackground
+	bulk, bulkFile                            = Support.Bulk, Support.BulkFile
+)
+
+const patience = Patience
+
+func receive[T any](t testing.TB, c <-chan T) T { t.Helper(); return Receive(t, c) }
+
+func mustEqual[T comparable](t testing.TB, got, want T) { t.Helper(); MustEqual(t, got, want) }
 
 // wireAndFile returns the two ends of a socket pair. What one says is readable at once.
 func wireAndFile(t testing.TB) (wirePeer, *os.File) {
@@ -163,36 +174,11 @@ func mustMatch(t testing.TB, err, target error) {
 	}
 }
 
-func mustEqual[T comparable](t testing.TB, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("got %.300v, want %.300v", got, want)
-	}
-}
-
 // onLoop returns the value of fn, which it runs on a loop that is in the background.
 func onLoop[T any](t testing.TB, l *Loop, fn func() T) (value T) {
 	t.Helper()
 	check(t, l.Call(func() { value = fn() }))
 	return value
-}
-
-// bulk is 2 MiB in which a lost or moved piece shows.
-var bulk = sync.OnceValue(func() []byte {
-	p := make([]byte, 2<<20)
-	_, _ = mathrand.NewChaCha8([32]byte{}).Read(p)
-	return p
-})
-
-// bulkFile returns an open file that holds bulk.
-func bulkFile(t testing.TB) *os.File {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "bulk")
-	check(t, os.WriteFile(path, bulk(), 0o644))
-	f, err := os.Open(path)
-	check(t, err)
-	t.Cleanup(func() { _ = f.Close() })
-	return f
 }
 
 // localIdentity is a self-signed certificate for localhost and 127.0.0.1, and a pool of it.
@@ -217,4 +203,14 @@ var localIdentity = sync.OnceValues(func() (tls.Certificate, *x509.CertPool) {
 func localTLS(version uint16) (server, client *tls.Config) {
 	cert, pool := localIdentity()
 	return &tls.Config{Certificates: []tls.Certificate{cert}}, &tls.Config{RootCAs: pool, MinVersion: version, MaxVersion: version}
+}
+
+// duplicateSocket returns a descriptor of nc that the caller must close.
+func duplicateSocket(t testing.TB, nc net.Conn) (fd int) {
+	t.Helper()
+	raw, err := nc.(syscall.Conn).SyscallConn()
+	check(t, err)
+	check(t, raw.Control(func(own uintptr) { fd, err = unix.FcntlInt(own, unix.F_DUPFD_CLOEXEC, 0) }))
+	check(t, err)
+	return fd
 }

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 // An rpcExchange is a line to the server, and its answer unless there is none.
 type rpcExchange struct{ request, response string }

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	. "github.com/ev/ev"
 )
 
 // modelRPCAnswer is a second, plain reading of the specification, for a server whose one

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"context"
@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	. "github.com/ev/ev"
 )
 
 // sumOfAny is an array that decodes any number of elements by itself.

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"context"
@@ -15,6 +15,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	. "github.com/ev/ev"
 )
 
 // exampleRPC serves the methods of the specification's examples, and a few more. The
@@ -47,6 +49,8 @@ func exampleRPC() (*Config, <-chan []int) {
 	})
 	return cfg, notified
 }
+
+const maxCallsInFlight = 1 << 16
 
 // holdCalls returns a server that leaves each call of "hold" to the test.
 func holdCalls() (*Config, chan func(int, error)) {
@@ -199,11 +203,10 @@ func TestRPCCallEndsWithItsContextAndALateReplyIsDropped(t *testing.T) {
 		cancel()
 		mustEqual(t, receive(t, outcomes), context.Canceled)
 		mustEqual(t, receive(t, outcomes), context.Canceled)
-		mustEqual(t, onLoop(t, l, func() int { return len(rpcSessionOf(c).waiting) }), 0)
 		check(t, l.Call(func() { first(1, nil); second(2, nil) }))
 
 		_, err := Await[int](t.Context(), c, "missing", nil)
-		mustEqual(t, err.Error(), errNoMethod.Error())
+		mustEqual(t, err.Error(), "Method not found (JSON-RPC error -32601)")
 		mustEqual(t, len(outcomes), 0)
 		ctx, cancel = context.WithTimeout(t.Context(), 10*time.Millisecond)
 		defer cancel()
@@ -262,14 +265,17 @@ func TestRPCAnswersItsOpenCallsBeforeItCloses(t *testing.T) {
 			server := onLoop(t, l, func() *Server { s, _ := l.Listen("tcp", "127.0.0.1:0", cfg); return s })
 			p := dialWire(t, server.Addr().String())
 			p.say(holdRequest)
-			session, reply := rpcSessionOf(receive(t, conns)), receive(t, held)
+			c, reply := receive(t, conns), receive(t, held)
 			end(server, p)
-			eventually(t, "the end is noticed", func() bool { return onLoop(t, l, func() error { return session.leaving }) != nil })
 			if want != net.ErrClosed { // no response could come
-				_, err := Await[int](t.Context(), session.conn, "back", nil)
-				mustMatch(t, err, net.ErrClosed)
+				eventually(t, "the end is noticed", func() bool {
+					return errors.Is(onLoop(t, l, func() error { return Invoke(t.Context(), c, "back", nil, func(any, error) {}) }), net.ErrClosed)
+				})
 			}
 			check(t, l.Call(func() { reply(5, nil) }))
+			for next, _ := p.in.Peek(35); strings.Contains(string(next), `"back"`); next, _ = p.in.Peek(35) {
+				_, _ = p.in.ReadString('\n') // a call that was made before the end was noticed
+			}
 			p.hearJSON(`{"jsonrpc":"2.0","result":5,"id":1}`)
 			p.hearEOF()
 			check(t, p.Close())
@@ -308,8 +314,9 @@ func TestRPCLimitsTheCallsInFlightAndInABatch(t *testing.T) {
 func TestRPCMisusePanics(t *testing.T) {
 	l := newLoop(t)
 	cfg, held := holdCalls()
-	server, plain := connectedPair(t, l, cfg, nil)
-	rpcSessionOf(server).message(server, []byte(holdRequest))
+	_, plain := connectedPair(t, l, cfg, nil)
+	echoBytes(plain, []byte(holdRequest))
+	runUntil(t, l, func() bool { return len(held) == 1 })
 	reply := <-held
 	reply(1, nil)
 	for want, misuse := range map[string]func(){
@@ -365,7 +372,7 @@ func TestSetConfigAfterBadInputCloses(t *testing.T) {
 		Handle(cfg, "wait", func(conn *Conn, _ any, _ func(any, error)) { c = conn })
 		peer := r.connect(r.listen("tcp", cfg).Addr())
 		peer.say(fmt.Sprintf(`{"jsonrpc":"2.0","method":"wait","id":1}`+"\n%200s\n", ""))
-		r.until(func() bool { return c != nil && c.is(rejected) })
+		peer.receives([]byte(`{"jsonrpc":"2.0","error"`))
 		next := new(Config)
 		reasons := reportCloses(next)
 		c.SetConfig(next)

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"errors"
@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -78,7 +79,7 @@ func TestGroupCloseEndsItsConnectionsAndMayBeRepeated(t *testing.T) {
 		peer.receivesAll(nil)
 		mustMatch(r.t, workers.Next().Post(func() {}), net.ErrClosed)
 		r.connect(s.Addr()).receivesAll(nil) // there is no one left to serve it
-		mustEqual(r.t, s.conns.Load(), 0)
+		r.shutsDownAtOnce(s)
 
 		_, err := NewGroup(2, Options{Backend: "none"})
 		mustMatch(r.t, err, errors.ErrUnsupported)
@@ -144,12 +145,19 @@ func TestShutdownLetsConnectionsFinishUntilItsDeadline(t *testing.T) {
 			p.endsWith(net.ErrClosed)
 		}
 		r.require(!stuck.closed && done == 0, "it did not wait for the deadline")
-		clock := r.clock
-		r.clock = func() time.Duration { return clock() + time.Hour }
+		r.freeze()(time.Hour + time.Second)
 		check(r.t, r.Run(UntilDone))
 		stuck.endsWith(os.ErrDeadlineExceeded)
 		mustEqual(r.t, done, 2)
 	})
+}
+
+// shutsDownAtOnce checks that s counts no connection as open.
+func (r connRig) shutsDownAtOnce(s *Server) {
+	r.t.Helper()
+	done := false
+	s.Shutdown(time.Hour, func() { done = true })
+	r.until(func() bool { return done })
 }
 
 // addressIsFree checks that addr can be listened on.
@@ -195,11 +203,11 @@ func TestAServerStopsBeforeRunAndAfterClose(t *testing.T) {
 }
 
 func TestStoppingAServerReachesConnectionsOnTheirWayToAWorker(t *testing.T) {
-	for name, stop := range map[string]func(*Server){
-		"Close":       func(s *Server) { _ = s.Close() },
-		"Shutdown":    func(s *Server) { s.Shutdown(patience, nil) },
-		"Loop.Close":  func(s *Server) { _ = s.loop.Close() },
-		"Group.Close": func(s *Server) { go s.cfg.Workers.Close() },
+	for name, stop := range map[string]func(*Server, *Loop, *Group){
+		"Close":       func(s *Server, _ *Loop, _ *Group) { _ = s.Close() },
+		"Shutdown":    func(s *Server, _ *Loop, _ *Group) { s.Shutdown(patience, nil) },
+		"Loop.Close":  func(_ *Server, l *Loop, _ *Group) { _ = l.Close() },
+		"Group.Close": func(_ *Server, _ *Loop, g *Group) { go g.Close() },
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachConnRig(t, func(r connRig) {
@@ -208,14 +216,14 @@ func TestStoppingAServerReachesConnectionsOnTheirWayToAWorker(t *testing.T) {
 				s := r.listen("tcp", &Config{Workers: workers, OnOpen: func(*Conn) { open.Add(1) }, OnClose: func(*Conn, error) { open.Add(-1) }})
 				check(r.t, workers.Next().Post(func() { <-release }))
 				peers := []connPeer{r.connect(s.Addr()), r.connect(s.Addr())}
-				r.until(func() bool { return s.conns.Load() == 2 })
-				stop(s)
+				r.settle()
+				stop(s, r.Loop, workers)
 				close(release)
 				for _, peer := range peers {
 					peer.hearEOF()
 					check(r.t, peer.Close())
 				}
-				eventually(r.t, "each connection that opened has closed", func() bool { return s.conns.Load() == 0 && open.Load() == 0 })
+				eventually(r.t, "each connection that opened has closed", func() bool { return open.Load() == 0 })
 			})
 		})
 	}
@@ -243,11 +251,11 @@ func TestOutOfDescriptorsAServerWaitsAndRecovers(t *testing.T) {
 			}
 		}
 		defer free()
-		for fd, err := unix.Dup(s.listener.Fd()); err == nil; fd, err = unix.Dup(s.listener.Fd()) {
+		for fd, err := unix.Dup(ListenerOf(s)); err == nil; fd, err = unix.Dup(ListenerOf(s)) {
 			hoard = append(hoard, fd)
 		}
 		start := time.Now()
-		r.until(func() bool { return s.backoff > 0 })
+		r.until(func() bool { return strings.Contains(log.String(), "too many open files") })
 		r.settle()
 		served.pings()
 		warnings := strings.Count(log.String(), "too many open files")
@@ -262,7 +270,7 @@ func TestOutOfDescriptorsAServerWaitsAndRecovers(t *testing.T) {
 func TestAListenerThatThePollHasDroppedComesBack(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		s := r.listen("tcp", &Config{OnMessage: echoBytes})
-		r.fdKill(s.listener.fd) // as when the kernel is short of memory
+		DropFromPoll(r.Loop, ListenerOf(s))
 		check(r.t, r.Run(NoWait))
 		r.connect(s.Addr()).pings()
 	})
@@ -371,7 +379,7 @@ func TestConnectionsHaveTheSocketOptionsOfPackageNet(t *testing.T) {
 	options := func(fd int) (values [5]int) {
 		for i, o := range [][2]int{
 			{unix.IPPROTO_TCP, unix.TCP_NODELAY}, {unix.SOL_SOCKET, unix.SO_KEEPALIVE},
-			{unix.IPPROTO_TCP, keepAliveIdle}, {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL}, {unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
+			{unix.IPPROTO_TCP, KeepAliveIdle}, {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL}, {unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
 		} {
 			values[i], _ = unix.GetsockoptInt(fd, o[0], o[1])
 		}
@@ -381,11 +389,10 @@ func TestConnectionsHaveTheSocketOptionsOfPackageNet(t *testing.T) {
 		served, peer := r.accept("tcp", Config{})
 		dialed := r.dial(r.listen("tcp", nil).Addr(), Config{})
 		r.until(func() bool { return dialed.opened })
-		model, err := duplicate(peer.Conn.(*net.TCPConn))
-		check(r.t, err)
+		model := duplicateSocket(r.t, peer.Conn)
 		defer unix.Close(model)
-		mustEqual(r.t, options(served.io.Fd()), options(model))
-		mustEqual(r.t, options(dialed.io.Fd()), options(model))
+		mustEqual(r.t, options(served.fd()), options(model))
+		mustEqual(r.t, options(dialed.fd()), options(model))
 	})
 }
 
@@ -402,8 +409,9 @@ func TestShortLivesLeakNothing(t *testing.T) {
 			r.Dial("unix", s.Addr().String()+"-missing", cfg)
 			_, err := r.Listen("unix", s.Addr().String(), nil)
 			mustMatch(r.t, err, unix.EADDRINUSE)
-			r.until(func() bool { return closes == 101 && r.streams().conns == nil })
-			mustEqual(r.t, r.refs, 1)
+			r.until(func() bool { return closes == 101 })
+			r.shutsDownAtOnce(s)
+			check(r.t, r.Run(UntilDone)) // which returns only if nothing is left
 			r.Dial("unix", s.Addr().String(), cfg)
 			check(r.t, r.Close())
 			mustEqual(r.t, closes, 102)

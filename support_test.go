@@ -1,8 +1,13 @@
 package ev
 
 import (
+	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
 	"testing"
 	"time"
 )
@@ -103,3 +108,38 @@ func openFDs(t testing.TB) int {
 	check(t, err)
 	return len(entries)
 }
+
+func mustEqual[T comparable](t testing.TB, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("got %.300s, want %.300s", fmt.Sprint(got), fmt.Sprint(want))
+	}
+}
+
+// bulkFile returns an open file that holds bulk.
+func bulkFile(t testing.TB) *os.File {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "bulk")
+	check(t, os.WriteFile(path, bulk(), 0o644))
+	f, err := os.Open(path)
+	check(t, err)
+	t.Cleanup(func() { _ = f.Close() })
+	return f
+}
+
+// noteResources returns a function that waits until no more descriptors and goroutines are in use than now.
+func noteResources(t testing.TB) (awaitReturn func()) {
+	fds, goroutines := openFDs(t), runtime.NumGoroutine()
+	return func() {
+		t.Helper()
+		eventually(t, "the descriptors are closed", func() bool { return openFDs(t) <= fds })
+		eventually(t, "the goroutines have ended", func() bool { return runtime.NumGoroutine() <= goroutines })
+	}
+}
+
+// bulk is 2 MiB in which a lost or moved piece shows.
+var bulk = sync.OnceValue(func() []byte {
+	p := make([]byte, 2<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(p)
+	return p
+})

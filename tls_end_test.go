@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	. "github.com/ev/ev"
 	"golang.org/x/sys/unix"
 )
 
@@ -49,7 +50,7 @@ func TestCloseCancelsADialWhoseHelloIsStillQueued(t *testing.T) {
 		afterPosts := r.NewHook(Check, func(w *Watcher) {
 			if p.Buffered() > 0 {
 				w.Stop()
-				p.SetConfig(p.config()) // which must not take the hello for the user's either
+				p.SetConfig(p.observe(Config{TLS: client})) // which must not take the hello for the user's either
 				check(r.t, p.Close())
 			}
 		})
@@ -74,7 +75,7 @@ func TestSendFileOverTLSDoesNotCountAgainstMaxBuffered(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		p, peer := r.acceptTLS("unix", Config{MaxBuffered: 32 << 10})
 		check(r.t, p.SendFile(bulkFile(r.t), 0, int64(len(bulk()))))
-		r.until(func() bool { return p.is(blocked) })
+		r.settle()
 		p.write([]byte("end"))
 		check(r.t, p.Close())
 		peer.receivesAll(append(bytes.Clone(bulk()), "end"...))
@@ -90,7 +91,7 @@ func (r connRig) acceptTLS(network string, cfg Config) (*connProbe, connPeer) {
 	tc := tls.Client(&eofWatcher{Conn: r.connect(r.listen(network, p.observe(cfg)).Addr()).Conn}, client)
 	check(r.t, r.start(tc.Handshake)())
 	r.until(func() bool { return p.opened })
-	check(r.t, unix.SetsockoptInt(p.io.Fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10))
+	check(r.t, unix.SetsockoptInt(p.fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10))
 	return p, r.peer(tc)
 }
 
@@ -104,7 +105,7 @@ func TestTLSDeliversWhatCameWithTheHandshakeBeforeAReset(t *testing.T) {
 		check(r.t, r.start(func() error { _, err := tls.Client(wire, client).Write([]byte("why")); return err })())
 		peer.say(wire.held.String())
 		peer.reset()
-		r.until(func() bool { return r.streams().conns == nil })
+		r.until(func() bool { return p.closed })
 		r.require(p.received == len("why"), "got %q, opened %v", p.messages, p.opened)
 		p.endsByReset()
 	})

@@ -1,4 +1,4 @@
-package ev
+package ev_test
 
 import (
 	"bytes"
@@ -13,6 +13,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	. "github.com/ev/ev"
 )
 
 // eachTLSVersion is eachBackend for TLS 1.2 and 1.3.
@@ -171,7 +173,7 @@ func TestTLSClientTakesItsInputInAnyPieces(t *testing.T) {
 func TestTLSHandshakeWithASilentPeerTimesOutWithoutSpinning(t *testing.T) {
 	eachBackend(t, func(t *testing.T, l *Loop) {
 		server, client := localTLS(0)
-		l.streams().timeouts.handshake = 100 * time.Millisecond
+		*HandshakeTimeoutOf(l) = 100 * time.Millisecond
 		addr := serveInBackground(t, l, tlsEcho(server))
 		silent, halting := dialWire(t, addr), dialWire(t, addr)
 		halting.say("\x16\x03\x01")

@@ -197,7 +197,7 @@ func TestTheDownloadHoldsOnlyTheProduct(t *testing.T) {
 	_, name := publish(t)
 	archive := must(zip.OpenReader(name))
 	defer archive.Close()
-	wanted := regexp.MustCompile(`^(\w+\.(go|md)|go\.(mod|sum)|LICENSE|\.git\w+|\.golangci\.yml|` +
+	wanted := regexp.MustCompile(`^(\w+\.(go|md)|go\.(mod|sum)|LICENSE|\.git\w+|\.golangci\.yml|\.github/workflows/test\.yml|` +
 		`(cmd|examples)/(\w+/)?\w+\.(go|html)|docs/[\w-]+\.(md|svg)|testdata/fuzz/.*)$`)
 	for _, f := range archive.File {
 		if name := strings.TrimPrefix(f.Name, modulePath+"@"+version+"/"); !wanted.MatchString(name) {

@@ -4,6 +4,7 @@ package main
 
 import (
 	"errors"
+	"math/rand/v2"
 	"os/exec"
 	"runtime"
 	"slices"
@@ -16,7 +17,7 @@ import (
 
 func TestEveryRowGetsRightRepliesFromEv(t *testing.T) {
 	run := newRunner(20*time.Millisecond, false)
-	for _, r := range slices.Concat(headline, wideRows) {
+	for _, r := range slices.Concat(headline, wideRows, drawShapes(1, len(sweptWorks))) {
 		t.Run(r.name, func(t *testing.T) {
 			if runtime.NumCPU() < 2 && strings.Contains(r.load, "-core") {
 				t.Skip("needs two cores")
@@ -30,6 +31,24 @@ func TestEveryRowGetsRightRepliesFromEv(t *testing.T) {
 				t.Fatalf("the figure is %v", figure)
 			}
 		})
+	}
+}
+
+func TestShapesReachTheirBoundsAndKeepWithinThem(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	var largest, widest, deepest int
+	for range 100_000 {
+		size, conns, depth := streams.draw(random)
+		if min(size, conns, depth) < 1 || size > 4<<20 || conns > 10_000 || depth > 256 || size*conns*depth > 32<<20 {
+			t.Fatalf("drew %d bytes, %d connections and a depth of %d", size, conns, depth)
+		}
+		largest, widest, deepest = max(largest, size), max(widest, conns), max(deepest, depth)
+	}
+	if largest < 4_000_000 || widest < 9900 || deepest < 256 {
+		t.Errorf("the most were %d bytes, %d connections and a depth of %d", largest, widest, deepest)
+	}
+	if few, many := drawShapes(7, 12), drawShapes(7, 40); few[11].load != many[11].load {
+		t.Errorf("one shape of one seed was both %q and %q", few[11].load, many[11].load)
 	}
 }
 

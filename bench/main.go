@@ -22,6 +22,8 @@ func main() {
 		rounds  = flag.Int("rounds", 3, "how often to run each side of each row")
 		span    = flag.Duration("d", time.Second, "measured time of one run; some rows take half or twice as long")
 		svg     = flag.String("svg", "", "draw the headline ratios into this `file`")
+		seed    = flag.Uint64("sweep", 0, "in place of the rows, run shapes of work that are drawn from this `seed`")
+		shapes  = flag.Int("shapes", 40, "how many shapes a sweep draws")
 		verbose = flag.Bool("v", false, "print each command, in a form that can be run again, and its output")
 	)
 	log.SetFlags(0)
@@ -37,21 +39,28 @@ func main() {
 	}
 	first, second := pick(headline), pick(wideRows)
 	all := slices.Concat(first, second)
+	if *seed != 0 {
+		all = pick(drawShapes(*seed, *shapes))
+	}
 	if len(all) == 0 || *rounds < 1 || flag.NArg() > 0 {
 		log.Fatal("nothing to run: see -help")
 	}
 
 	run := newRunner(*span, *verbose)
-	for round := range *rounds {
-		log.Printf("round %d of %d", round+1, *rounds)
-		run.round(all)
-	}
-
-	fmt.Printf("%s\nFigures are medians of %d round(s). A ratio is paired within a round, and above 1 ev is ahead.\n", machine(), *rounds)
-	printTable("Headline", first)
-	printTable("Wide", second)
-	if *svg != "" {
-		harness.Check(os.WriteFile(*svg, chart(first), 0o644))
+	if *seed != 0 {
+		run.sweep(all, *rounds)
+		printSweep(all)
+	} else {
+		for round := range *rounds {
+			log.Printf("round %d of %d", round+1, *rounds)
+			run.round(all)
+		}
+		fmt.Printf("%s\nFigures are medians of %d round(s). A ratio is paired within a round, and above 1 ev is ahead.\n", machine(), *rounds)
+		printTable("Headline", first)
+		printTable("Wide", second)
+		if *svg != "" {
+			harness.Check(os.WriteFile(*svg, chart(first), 0o644))
+		}
 	}
 	if run.evFailed {
 		os.Exit(1)

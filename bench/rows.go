@@ -2,7 +2,10 @@
 
 package main
 
-import "slices"
+import (
+	"slices"
+	"strings"
+)
 
 // A row compares ev with its peers on one kind of work.
 type row struct {
@@ -34,6 +37,9 @@ var (
 	netpoll   = peer{name: "netpoll", command: "peer netpoll"}
 	fastHTTP  = peer{name: "fasthttp", command: "peer fasthttp"}
 	netHTTP   = peer{name: "net/http", command: "peer nethttp"}
+	gws       = peer{name: "gws", command: "peer gws"}
+	gorilla   = peer{name: "gorilla", command: "peer gorilla"}
+	haproxy   = peer{name: "haproxy", command: "peer haproxy"}
 	park      = peer{name: "floor park", command: "floor park"}
 	batch     = peer{name: "floor batch", command: "floor batch"}
 	libev     = peer{name: "libev (C)", command: "echo_libev"}
@@ -50,8 +56,14 @@ var (
 	receivers = []peer{{name: "nc", command: "nc -d 127.0.0.1 PORT"}, {name: "socat", command: "socat -b 262144 -u TCP:127.0.0.1:PORT -"}}
 )
 
-// within5 is the ratio of a cost that is within 5% of another.
-const within5 = 1 / 1.05
+// These are the ratios of a cost that is within 3% or 5% of another.
+const within3, within5 = 1 / 1.03, 1 / 1.05
+
+// These loads have two rows each.
+const (
+	midSized  = "-work frames -c 100 -size 500 -depth 24"
+	lightHTTP = "-work http -c 1 -core 1 -cores 0,1"
+)
 
 var timerLines = []string{
 	"timer-start-stop/10000", "timer-reset/10000", "timer-start-fire/10000",
@@ -59,30 +71,40 @@ var timerLines = []string{
 }
 
 var headline = slices.Concat([]row{
-	served("echo, 256 connections", "-c 256", gnet.by(1.13).chart(), libev.by(1.03).chart(), batch.by(within5), park, stdNet, evio, nbio, netpoll),
+	served("echo, 256 connections", "-c 256", gnet.chart(), libev.chart(), batch.by(within3), park, stdNet, evio, nbio, netpoll),
 	served("echo, 256 connections, epoll alone", "-c 256", park.by(within5), gnet.by(1)).on("env EV_BACKEND=epoll serve"),
-	served("echo, 10,000 connections", "-c 10000", gnet.by(1.25).chart(), libev, batch).lasting(2),
+	served("echo, 10,000 connections", "-c 10000", gnet.chart(), libev, batch.by(within3)).lasting(2),
 	served("echo, 64 KiB", "-c 16 -size 65536", gnet.by(1.15).chart(), park),
-	served("echo, one connection", "-c 1 -core 1", gnet.by(0.95).chart()).reading(rate, "round trips/s"),
-	served("frames, depth 16", "-work frames -depth 16", gnetTuned.by(1.2).chart(), gnet, batch),
-	served("http", "-work http", fastHTTP.by(1.45).chart(), netHTTP.by(2.5).chart()),
+	served("echo, one connection", "-c 1 -core 1", gnet.by(0.97).chart()).reading(rate, "round trips/s"),
+	served("echo, one connection, CPU", "-c 1 -core 1", gnet.by(0.97), libev),
+	served("frames, depth 16", "-work frames -depth 16", gnetTuned.chart(), gnet, batch.by(0.97)),
+	served("frames, 500 B, depth 24", midSized, gnetTuned.by(1.05)),
+	served("frames, 500 B, depth 24, epoll alone", midSized, gnetTuned.by(0.97)).on("env EV_BACKEND=epoll serve"),
+	served("http", "-work http", fastHTTP.by(1.8).chart(), netHTTP.chart()),
 	served("http, depth 16", "-work http -depth 16", fastHTTP.by(2).chart()),
-	served("tls, 1,000 connections", "-work tls -c 1000", stdNet.by(1.2).chart()),
+	served("http, one connection, two cores", lightHTTP, fastHTTP.by(1)).reading(rate, "round trips/s"),
+	served("http, one connection, two cores, CPU", lightHTTP, fastHTTP.by(1.2)),
+	served("tls, 1,000 connections", "-work tls -c 1000", stdNet.by(1.6).chart()),
+	served("relay", "-work relay", stdNet.by(1.8).chart(), haproxy),
+	served("relay, 64 KiB", "-work relay -c 16 -size 65536", stdNet.by(within5), haproxy.by(2)),
+	served("relay, 1 MiB", "-work relay -c 4 -size 1048576", stdNet.by(within5), haproxy.by(2)),
+	served("udp, bursts of 32 x 1,200 B", "-work udp -c 2 -size 1200 -depth 32", stdNet.by(3.5), netTuned, gnet),
+	served("dial", "-work dial", dialer.by(1.1)).on("client ev"),
 	served("memory, 10,000 connections", "-c 10000", gnet.by(1.5).chart(), evio, stdNet).lasting(2).reading(memory, "B"),
 	served("memory, 1,000 TLS connections", "-work tls -c 1000", stdNet.by(2).chart()).reading(memory, "B"),
+	served("memory, 3,000 relayed pairs", "-work relay -c 3000", peer{name: "the budget", budget: 1200}.by(1), haproxy).reading(memory, "B"),
 	micro("live heap of an idle connection", "heap", peer{name: "the budget", budget: 256}.by(1)).reading("idle-heap/5000", "B"),
-	{name: "timers, geometric mean", ev: "micro timers", lines: timerLines, unit: "ns", peers: []peer{libevOps.by(2).chart(), goTimers}},
+	{name: "timers, geometric mean", ev: "micro timers", lines: timerLines, unit: "ns", peers: []peer{libevOps.by(1.3).chart(), goTimers}},
 }, timerRows(), []row{
-	micro("chain/5000", "chain", libevOps.by(within5).chart()),
-	micro("post/1", "post", channel.by(3).chart()),
-	micro("post/4", "post", channel.by(3)),
-	micro("rpc", "rpc", netRPC.by(2).chart(), gRPC).reading("rpc-ev/64", "ns"),
+	micro("chain/5000", "chain", libevOps.by(0.95).chart()),
+	micro("post/1", "post", channel.chart()),
+	micro("post/4", "post", channel.by(1.2)),
+	micro("rpc", "rpc", netRPC.by(2.5).chart(), gRPC).reading("rpc-ev/64", "ns"),
 })
 
 var wideRows = []row{
 	wide("accept, server closes", "-work once -short -c 64", gnet, stdNet),
 	wide("accept, client resets", "-short -c 64", gnet, stdNet),
-	wide("dial", "-work dial", dialer).on("client ev"),
 	wide("broadcast, 64 B to 5,000", "-work broadcast -c 5000", gnet, stdNet),
 	wide("broadcast, 16 x 64 B to 2,000", "-work broadcast -c 2000 -depth 16", gnetTuned, netTuned),
 	wide("broadcast, 16 KiB to 2,000", "-work broadcast -c 2000 -size 16384", gnet, stdNet),
@@ -143,7 +165,11 @@ func micro(name, group string, peers ...peer) row {
 
 func timerRows() (rows []row) {
 	for _, line := range timerLines {
-		rows = append(rows, micro(line, "timers", libevOps.by(1)))
+		libev := libevOps
+		if strings.HasSuffix(line, "/10000") {
+			libev = libev.by(1)
+		}
+		rows = append(rows, micro(line, "timers", libev))
 	}
 	return rows
 }

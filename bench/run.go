@@ -133,6 +133,9 @@ func (run *runner) commandLine(r row, command string) (args []string, err error)
 	if strings.Contains(r.load, "redis") {
 		program("redis-benchmark")
 	}
+	if strings.Contains(r.load, "relay") {
+		program("peer") // the upstream
+	}
 	if r.load != "" {
 		span := time.Duration(r.span * float64(run.span))
 		args = slices.Concat([]string{program("load")}, strings.Fields(r.load), []string{"-d", span.String(), "--"}, args)

@@ -38,8 +38,14 @@ func Pattern(n, seed int) []byte {
 	return p
 }
 
+// ContentSize is the size of the largest body or file.
+const ContentSize = 4 << 20
+
 // Content is what bodies and files are the start of.
-var Content = sync.OnceValue(func() []byte { return Pattern(1<<20, 0) })
+var Content = sync.OnceValue(func() []byte { return Pattern(ContentSize, 0) })
+
+// Upstream returns the address of the echo server that a relay passes its connections on to.
+func Upstream() string { return os.Getenv("UPSTREAM") }
 
 // ContentFile is a nameless regular file that holds the content.
 var ContentFile = sync.OnceValue(func() *os.File {

@@ -32,8 +32,14 @@ func (x exchange) expect(r io.Reader, buf []byte) error {
 	return nil
 }
 
+// socketsHold is how much can be written before the reply is read. With more, a server that
+// answers as it reads could wait for room for ever.
+const socketsHold = 128 << 10
+
 func (x exchange) roundTrip(w io.Writer, r io.Reader, buf []byte) error {
-	if _, err := w.Write(x.request); err != nil {
+	if len(x.request) > socketsHold {
+		go func() { _, _ = w.Write(x.request) }() // if this fails, so does the read
+	} else if _, err := w.Write(x.request); err != nil {
 		return err
 	}
 	return x.expect(r, buf)
@@ -53,23 +59,27 @@ func reset(c net.Conn) {
 }
 
 func connectTLS(server *harness.Process) driver {
-	x, clients := newExchange(server), make([]*tls.Conn, *conns)
+	x, clients, buffers := newExchange(server), make([]*tls.Conn, *conns), make([][]byte, *conns)
 	for i := range clients {
+		buffers[i] = make([]byte, len(x.reply))
 		clients[i] = tls.Client(harness.Must(server.Dial()), clientTLS)
 		harness.Check(clients[i].Handshake())
 		if speaksWebSocket() {
 			upgrade(clients[i])
 		}
 	}
+	if *pinTLS {
+		pinAll()
+	}
 	return func(span time.Duration) int {
 		var batches atomic.Int64
 		var done sync.WaitGroup
 		end := time.Now().Add(span)
-		for _, c := range clients {
+		for i, c := range clients {
 			done.Go(func() {
 				harness.Check(c.SetDeadline(end.Add(10 * time.Second)))
-				for buf := make([]byte, len(x.reply)); time.Now().Before(end) || batches.Load() == 0; batches.Add(1) {
-					harness.Check(x.roundTrip(c, c, buf))
+				for ; time.Now().Before(end) || batches.Load() == 0; batches.Add(1) {
+					harness.Check(x.roundTrip(c, c, buffers[i]))
 				}
 			})
 		}

@@ -18,6 +18,8 @@ type fleet struct {
 	clients []client
 	events  []unix.EpollEvent
 	buf     []byte
+
+	datagrams bool // each message of the request is sent by itself
 }
 
 type client struct {
@@ -29,10 +31,10 @@ func newFleet(server *harness.Process) *fleet {
 	pin(0)
 	f := &fleet{
 		newExchange(server), harness.Must(unix.EpollCreate1(0)),
-		make([]client, *conns), make([]unix.EpollEvent, 1024), make([]byte, 256<<10),
+		make([]client, *conns), make([]unix.EpollEvent, 1024), make([]byte, 256<<10), *work == "udp",
 	}
 	kind := unix.SOCK_STREAM
-	if *work == "udp" {
+	if f.datagrams {
 		kind = unix.SOCK_DGRAM
 	}
 	for i := range f.clients {
@@ -56,9 +58,15 @@ func (f *fleet) ask(c *client) {
 
 // push writes what is left of the request, and watches for room only while some remains.
 func (f *fleet) push(c *client) {
-	if c.sent < len(f.request) {
-		n, _ := unix.Write(c.fd, f.request[c.sent:])
-		c.sent += max(n, 0)
+	for c.sent < len(f.request) {
+		piece := f.request[c.sent:]
+		if f.datagrams {
+			piece = piece[:*size]
+		}
+		n, _ := unix.Write(c.fd, piece)
+		if c.sent += max(n, 0); n < len(piece) {
+			break
+		}
 	}
 	if blocked := c.sent < len(f.request); blocked != c.blocked {
 		event := unix.EpollEvent{Events: unix.EPOLLIN, Fd: int32(c.id)}
@@ -102,12 +110,17 @@ func lasting(step func() int) driver {
 	}
 }
 
-// flatOut has each client ask again as soon as it has its reply.
-func (f *fleet) flatOut() driver {
+// flatOut has each client ask again as soon as it has its reply. When the time is up it waits for
+// the last replies, so that the server has done no work that is not counted.
+func (f *fleet) flatOut(span time.Duration) (messages int) {
 	for i := range f.clients {
 		f.ask(&f.clients[i])
 	}
-	return lasting(func() int { return f.poll(100, f.ask) })
+	messages = lasting(func() int { return f.poll(100, f.ask) })(span)
+	for total := messages + len(f.clients)*f.messages; messages < total; {
+		messages += f.poll(100, func(*client) {})
+	}
+	return messages
 }
 
 // broadcast has one client speak whenever all have heard it. It is the last to have connected,

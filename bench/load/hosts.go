@@ -8,10 +8,7 @@ import (
 	"io"
 	"log"
 	"net"
-	"os"
 	"os/exec"
-	"runtime"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -26,10 +23,7 @@ type tally struct {
 
 // newTally also moves all of load to its core.
 func newTally() *tally {
-	runtime.GOMAXPROCS(1)
-	for _, thread := range harness.Must(os.ReadDir("/proc/self/task")) {
-		pin(harness.Must(strconv.Atoi(thread.Name())))
-	}
+	pinAll()
 	return &tally{failed: make(chan error)}
 }
 

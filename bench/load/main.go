@@ -12,9 +12,12 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,6 +36,7 @@ var (
 	rate    = flag.Int("rate", 0, "send so many messages a second, whatever the replies do, and measure latency")
 	short   = flag.Bool("short", false, "make a new connection for each message")
 	mixed   = flag.Bool("mixed", false, "send frames of 1 byte to 16 MiB")
+	pinTLS  = flag.Bool("pin-tls", false, "keep the load on open TLS connections on its core too")
 	browser = flag.Bool("browser", false, "send a browser's HTTP header")
 	text    = flag.Bool("text", false, "send WebSocket messages as text, which is ASCII")
 )
@@ -58,7 +62,7 @@ func connect(server *harness.Process) driver {
 	case *work == "broadcast" || *work == "ws-broadcast":
 		return newFleet(server).broadcast()
 	}
-	return newFleet(server).flatOut()
+	return newFleet(server).flatOut
 }
 
 func start() (p *harness.Process, rss int, drive driver) {
@@ -74,11 +78,22 @@ func start() (p *harness.Process, rss int, drive driver) {
 	return p, rss, connect(p)
 }
 
+// startUpstream starts the echo server behind a relay, on load's core, and tells the relay of it.
+func startUpstream() *harness.Process {
+	peer := filepath.Join(filepath.Dir(harness.Must(os.Executable())), "peer")
+	p := harness.Serve(strconv.Itoa(*core), []string{peer, "gnet"}, "echo")
+	harness.Check(os.Setenv("UPSTREAM", fmt.Sprint("127.0.0.1:", p.Port)))
+	return p
+}
+
 func main() {
 	log.SetFlags(0)
 	flag.Parse()
 	runtime.LockOSThread()
 	time.AfterFunc(2**span+time.Minute, func() { log.Fatal("no reply") })
+	if *work == "relay" {
+		defer startUpstream().Stop()
+	}
 	p, rss, drive := start()
 	defer p.Stop()
 	drive(*span / 4)
@@ -88,7 +103,7 @@ func main() {
 	if p.Exited() {
 		log.Fatal("the process has exited")
 	}
-	fmt.Printf("%.0f msg/s %.0f cpu-ns/msg %.0f B/conn", messages/elapsed.Seconds(),
+	fmt.Printf("%.0f msg/s %.1f cpu-ns/msg %.0f B/conn", messages/elapsed.Seconds(),
 		float64(p.CPU()-cpu)/messages, float64(p.RSS()-rss)/float64(*conns))
 	if slices.Sort(waits); len(waits) > 0 {
 		fmt.Printf(" %d p99-ns", waits[len(waits)*99/100])
@@ -101,4 +116,12 @@ func pin(thread int) {
 	var cpus unix.CPUSet
 	cpus.Set(*core)
 	harness.Check(unix.SchedSetaffinity(thread, &cpus))
+}
+
+// pinAll moves all of load's threads to its core.
+func pinAll() {
+	runtime.GOMAXPROCS(1)
+	for _, thread := range harness.Must(os.ReadDir("/proc/self/task")) {
+		pin(harness.Must(strconv.Atoi(thread.Name())))
+	}
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func serveNetHTTP(addr string) error {
-	bodies := sync.Pool{New: func() any { return new([1 << 20]byte) }}
+	bodies := sync.Pool{New: func() any { return new([harness.ContentSize]byte) }}
 	reply := func(w http.ResponseWriter, body []byte) {
 		w.Header().Set("Content-Type", "text/plain")
 		w.Header().Set("Content-Length", strconv.Itoa(len(body)))
@@ -27,7 +27,7 @@ func serveNetHTTP(addr string) error {
 		},
 		"download": func(w http.ResponseWriter, r *http.Request) { reply(w, harness.Download([]byte(r.URL.Path))) },
 		"upload": func(w http.ResponseWriter, r *http.Request) {
-			buf := bodies.Get().(*[1 << 20]byte)
+			buf := bodies.Get().(*[harness.ContentSize]byte)
 			defer bodies.Put(buf)
 			n, _ := io.ReadFull(r.Body, buf[:r.ContentLength])
 			reply(w, harness.Receipt(buf[:n]))

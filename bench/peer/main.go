@@ -21,7 +21,7 @@ import (
 
 var libraries = map[string]func(addr string) error{
 	"net": serveNet, "gnet": serveGnet, "evio": serveEvio, "nbio": serveNbio,
-	"nethttp": serveNetHTTP, "fasthttp": serveFastHTTP,
+	"nethttp": serveNetHTTP, "fasthttp": serveFastHTTP, "haproxy": execHAProxy,
 	"gws": serveGWS, "gorilla": serveGorilla, "nbhttp": serveNbioWebSocket,
 }
 

@@ -59,6 +59,11 @@ func serveNetConn(c net.Conn) {
 		var buf [512]byte
 		n, _ := c.Read(buf[:])
 		write(buf[:n])
+	case "relay": // io.Copy splices between two TCP connections
+		upstream := harness.Must(net.Dial("tcp", harness.Upstream()))
+		defer upstream.Close()
+		go func() { _, _ = io.Copy(c, upstream) }()
+		_, _ = io.Copy(upstream, c)
 	case "offload":
 		readAll(c, size, func(p []byte) { harness.Offload(p, write) })
 	case "broadcast":

@@ -13,7 +13,7 @@ type Async struct {
 // NewAsync returns an inactive watcher that calls fn after [Async.Send].
 func (l *Loop) NewAsync(fn func(*Async)) *Async {
 	a := &Async{fn: fn}
-	a.loop, a.kind = l, asyncKind
+	a.init(l, asyncKind, 0)
 	return a
 }
 
@@ -37,7 +37,7 @@ func (a *Async) Send() error {
 
 func (a *Async) receive() {
 	if a.Active() {
-		a.Feed(0)
+		a.feed(0)
 	}
 }
 
@@ -46,6 +46,7 @@ func (a *Async) receive() {
 // [Loop.Close] and the result is dropped. If it is closing already, Go returns that
 // error and runs neither function.
 func Go[T any](l *Loop, work func() (T, error), done func(T, error)) error {
+	l.checkOwner("Go")
 	return offload(l, work, done, func(T) {})
 }
 

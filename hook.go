@@ -57,7 +57,7 @@ func (l *Loop) newTask(fn func()) *Watcher {
 
 func (l *Loop) newHook(p Phase, fn func(*Watcher)) *hook {
 	h := &hook{fn: fn, phase: p}
-	h.loop, h.kind = l, hookKind
+	h.init(l, hookKind, 0)
 	if p == Cleanup {
 		h.state = isUnreferenced
 	}
@@ -82,7 +82,7 @@ func (h *hook) stop() {
 
 func (l *Loop) queueHooks(p Phase) {
 	for e := l.hooks[p].Front(); e != nil; e = e.Next() {
-		e.Value.(*Watcher).Feed(0)
+		e.Value.(*Watcher).feed(0)
 	}
 }
 
@@ -103,7 +103,7 @@ func (l *Loop) idleReify() {
 	}
 	for e := l.hooks[Idle].Front(); e != nil; e = e.Next() {
 		if w := e.Value.(*Watcher); w.level() == top {
-			w.Feed(0)
+			w.feed(0)
 		}
 	}
 }

@@ -42,11 +42,15 @@ const (
 // not keep an [os.File] from being collected, which closes its descriptor.
 type IO struct {
 	Watcher
-	fn     func(*IO, Events)
-	next   *IO // on the same descriptor
-	fd     int32
-	events Events
+	fn       func(*IO, Events)
+	siblings *siblings // nil until it shares its descriptor
+	fd       int32
+	events   Events
 }
+
+// siblings link the watchers of one descriptor in a circle, in the order of their starts. They
+// are kept apart from the IO because most descriptors, such as every connection's, have only one.
+type siblings struct{ previous, next *IO }
 
 // An anfd is what the loop knows about one descriptor number.
 type anfd struct {
@@ -57,6 +61,41 @@ type anfd struct {
 	restarted  bool   // the number may mean another file now, so the backend must be told
 }
 
+func (a *anfd) add(w *IO) {
+	if a.head == nil {
+		a.head = w
+		return
+	}
+	first, last := a.head, a.head.links().previous
+	*w.links() = siblings{last, first}
+	last.siblings.next, first.siblings.previous = w, w
+}
+
+func (a *anfd) remove(w *IO) {
+	if a.head == w {
+		a.head = a.after(w)
+	}
+	if s := w.siblings; s != nil {
+		s.previous.siblings.next, s.next.siblings.previous = s.next, s.previous
+		*s = siblings{w, w}
+	}
+}
+
+// after returns the watcher that follows w, or nil if w is the last.
+func (a *anfd) after(w *IO) *IO {
+	if w.siblings == nil || w.siblings.next == a.head {
+		return nil
+	}
+	return w.siblings.next
+}
+
+func (w *IO) links() *siblings {
+	if w.siblings == nil {
+		w.siblings = &siblings{w, w}
+	}
+	return w.siblings
+}
+
 // NewIO returns an inactive watcher that calls fn with those of ev that hold for fd.
 func (l *Loop) NewIO(fd int, ev Events, fn func(*IO, Events)) *IO {
 	w := new(IO)
@@ -65,7 +104,7 @@ func (l *Loop) NewIO(fd int, ev Events, fn func(*IO, Events)) *IO {
 }
 
 func (w *IO) init(l *Loop, fd int, ev Events, state watcherState, fn func(*IO, Events)) {
-	w.loop, w.kind, w.state = l, ioKind, state
+	w.Watcher.init(l, ioKind, state)
 	w.events, w.fn = ev, fn
 	w.fd = int32(min(max(fd, -1), math.MaxInt32)) // a wild number must not wrap to a real one
 }
@@ -76,8 +115,12 @@ func (w *IO) Fd() int { return int(w.fd) }
 // Set changes the events to watch for. Those that are pending and no longer wanted are
 // dropped. However often it is called, an iteration makes at most one system call for it.
 func (w *IO) Set(ev Events) {
+	w.checkOwner("IO.Set")
 	if ev == w.events {
 		return
+	}
+	if w.Active() || w.Pending() {
+		w.checkOriginal()
 	}
 	unwanted := w.events &^ ev
 	if w.revents&unwanted != 0 && w.revents&Error == 0 {
@@ -95,6 +138,7 @@ func (w *IO) Set(ev Events) {
 // Close stops the watcher and closes its descriptor, which leaves the kernel's set at
 // once. Other watchers of the descriptor get [Error].
 func (w *IO) Close() error {
+	w.checkOwner("IO.Close")
 	if w.fd < 0 {
 		w.Stop()
 		return net.ErrClosed
@@ -122,21 +166,13 @@ func (w *IO) start() {
 		return
 	}
 	w.activate()
-	link := &l.anfds[w.fd].head
-	for *link != nil {
-		link = &(*link).next
-	}
-	*link = w
+	l.anfds[w.fd].add(w)
 	l.anfds[w.fd].restarted = true
 	l.fdChange(w.fd)
 }
 
 func (w *IO) stop() {
-	link := &w.loop.anfds[w.fd].head
-	for *link != w {
-		link = &(*link).next
-	}
-	*link, w.next = w.next, nil
+	w.loop.anfds[w.fd].remove(w)
 	w.loop.fdChange(w.fd)
 }
 
@@ -151,7 +187,7 @@ func (w *IO) notify(ev Events) {
 	if w.state&isImmediate != 0 {
 		w.fn(w, ev)
 	} else {
-		w.Feed(ev)
+		w.feed(ev)
 	}
 }
 
@@ -190,7 +226,7 @@ func (l *Loop) fdReify() {
 
 func (a *anfd) wanted() Events {
 	want, edge := Events(0), Edge
-	for w := a.head; w != nil; w = w.next {
+	for w := a.head; w != nil; w = a.after(w) {
 		if w.events&conditions != 0 {
 			want |= w.events & conditions
 			edge &= w.events
@@ -227,10 +263,12 @@ func (l *Loop) fdKill(fd int32) {
 
 // fdEvent hands out what the backend has found.
 func (l *Loop) fdEvent(fd int32, got Events) {
-	for w := l.anfds[fd].head; w != nil; w = w.next {
+	for w := l.anfds[fd].head; w != nil; {
+		next := l.anfds[fd].after(w) // an immediate callback may stop w
 		if ev := got & w.events; ev != 0 {
 			w.notify(ev)
 		}
+		w = next
 	}
 }
 

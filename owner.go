@@ -62,3 +62,13 @@ func goroutineNumber() uint64 {
 	number, _ := strconv.ParseUint(string(words[1]), 10, 64)
 	return number
 }
+
+// spoil overwrites bytes that were lent to a callback, in -race builds, so that a program that
+// has kept them finds out at once.
+func spoil(lent []byte) {
+	if raceEnabled {
+		for i := range lent {
+			lent[i] = 0xDB
+		}
+	}
+}

@@ -43,6 +43,7 @@ func (q *queue) grow() {
 
 func (q *queue) remove(w *Watcher) {
 	*q.at(w.position) = nil
+	w.position = w.address()
 	q.live--
 	if q.live == 0 {
 		q.head = q.tail
@@ -61,6 +62,14 @@ func (q *queue) first() *Watcher {
 const defaultLevel = maxPriority
 
 func (w *Watcher) level() uint8 { return uint8(defaultLevel + w.priority) }
+
+// queue returns the queue that a pending watcher is in.
+func (w *Watcher) queue() *queue {
+	if w.state&isLater != 0 {
+		return &w.loop.later
+	}
+	return &w.loop.pendings[w.level()]
+}
 
 func (w *Watcher) enqueue(atFront bool) {
 	if q := &w.loop.pendings[w.level()]; atFront {
@@ -116,7 +125,7 @@ func (w *Watcher) feedFirst() {
 // promoteLater feeds the watchers that were in the later queue before the position end.
 func (l *Loop) promoteLater(end uint32) {
 	for l.later.live > 0 && int32(l.later.first().position-end) < 0 { // positions wrap
-		l.later.first().Feed(0)
+		l.later.first().feed(0)
 	}
 }
 

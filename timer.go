@@ -34,7 +34,8 @@ func (l *Loop) NewTimer(after, repeat time.Duration, fn func(*Timer)) *Timer {
 	} else {
 		t = new(Timer)
 	}
-	t.loop, t.kind, t.after, t.fn = l, timerKind, after, fn
+	t.init(l, timerKind, t.state)
+	t.after, t.fn = after, fn
 	return t
 }
 
@@ -52,6 +53,8 @@ func (t *Timer) Reset(after time.Duration) { t.start(after, true) }
 // call to fdReify. It is kept to one short call, so that the cache misses of several overlap.
 func (t *Timer) start(after time.Duration, cancel bool) {
 	if cancel {
+		t.checkOriginal()
+		t.checkOwner("Timer.Reset")
 		t.clearPending()
 	}
 	l := t.loop
@@ -84,6 +87,7 @@ func (t *Timer) resetAt(at time.Duration) {
 
 // Remaining returns the time until the timer is due, or 0 if it is inactive.
 func (t *Timer) Remaining() time.Duration {
+	t.checkOwner("Timer.Remaining")
 	switch {
 	case !t.Active():
 		return 0
@@ -124,6 +128,6 @@ func (l *Loop) timersReify() {
 		} else {
 			t.deactivate()
 		}
-		t.Feed(0)
+		t.feed(0)
 	})
 }

@@ -3,40 +3,43 @@ package ev
 import (
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
+	"sync/atomic"
+	"syscall"
 )
 
 // A PacketConn is a UDP socket on a loop, which receives and sends in batches. It keeps
 // Run alive until it is closed. An error or a panic costs one datagram, and is logged. It
-// is not connected and cannot be paused; for that, watch a socket with [Loop.NewIO].
+// cannot be paused; for that, watch a socket with [Loop.NewIO].
 type PacketConn struct {
 	// Data is the user's.
 	Data any
 
-	io       IO
-	streams  *streams
-	addr     net.Addr
-	fn       func(*PacketConn, []byte, netip.AddrPort)
-	unread   []datagram
-	unsent   []datagram
-	payloads []byte // the newest part of unsent's
-	queued   int
+	io      IO
+	streams *streams
+	addr    net.Addr
+	remote  netip.AddrPort // valid if the socket is connected
+	fn      func(*PacketConn, []byte, netip.AddrPort)
+	unread  []datagram // received, and not yet passed to fn
+	askedAt addressBook
+	out     packetOutput
+	closed  atomic.Bool
 }
 
 type datagram struct {
 	payload []byte
 	peer    netip.AddrPort
+	local   netip.Addr // this end's address, where the socket has more than one and it is known
 }
 
 const (
 	datagramBatch    = 32
 	largestDatagram  = 65535 - 8 // so that none is ever cut short
-	datagramOverhead = 64
-	maxUnsent        = 4 << 20
+	datagramOverhead = 64        // roughly what a queued datagram costs besides its payload
+
+	// A socket is read this many times in a row at most, so that a flood cannot starve the loop.
+	batchesPerPoll = 8
 )
 
 // An intake has room for one batch. Only the pages that datagrams reach take memory.
@@ -47,13 +50,10 @@ type intake struct {
 
 var intakes = sync.Pool{New: func() any { return new(intake) }}
 
-// ListenPacket opens a "udp", "udp4" or "udp6" socket as [net.ListenPacket] does, and
-// calls fn with each datagram, which may be empty and is valid only until fn returns.
-// An IPv4 sender has a plain IPv4 address, whatever the socket's family.
+// ListenPacket opens a "udp", "udp4" or "udp6" socket as [net.ListenPacket] does, and calls fn
+// with each datagram. A datagram may be empty. fn may change it in place, but it is valid only
+// until fn returns. An IPv4 sender has a plain IPv4 address, whatever the socket's family.
 func (l *Loop) ListenPacket(network, address string, fn func(p *PacketConn, msg []byte, from netip.AddrPort)) (*PacketConn, error) {
-	if l.closing {
-		return nil, net.ErrClosed
-	}
 	addr, err := net.ResolveUDPAddr(network, address)
 	if err != nil {
 		return nil, err
@@ -63,11 +63,30 @@ func (l *Loop) ListenPacket(network, address string, fn func(p *PacketConn, msg 
 		return nil, err
 	}
 	defer udp.Close()
+	return l.ServePacket(udp, fn)
+}
+
+// ServePacket is like [Loop.ListenPacket], but takes over a socket from package net: one with
+// options such as SO_REUSEPORT or larger buffers, one that has joined a multicast group, or one
+// that [net.DialUDP] has connected. On success it closes udp.
+func (l *Loop) ServePacket(udp *net.UDPConn, fn func(p *PacketConn, msg []byte, from netip.AddrPort)) (*PacketConn, error) {
+	l.checkOwner("Loop.ServePacket or ListenPacket")
+	if l.closing {
+		return nil, net.ErrClosed
+	}
 	fd, err := duplicate(udp)
 	if err != nil {
 		return nil, err
 	}
 	p := &PacketConn{streams: l.streams(), addr: udp.LocalAddr(), fn: fn}
+	if remote, ok := udp.RemoteAddr().(*net.UDPAddr); ok {
+		p.remote = remote.AddrPort()
+	}
+	_ = udp.Close() // the duplicate keeps the socket open
+	own, _ := p.addr.(*net.UDPAddr)
+	if canSegment := tunePacketSocket(fd, own != nil && own.IP.IsUnspecified()); !canSegment {
+		p.out.plainUntil = never
+	}
 	p.io.init(l, fd, Read, isInternal, p.ready)
 	p.io.Start()
 	p.streams.listeners[p] = struct{}{}
@@ -78,6 +97,10 @@ func (l *Loop) ListenPacket(network, address string, fn func(p *PacketConn, msg 
 // Addr returns the socket's own address. Any goroutine may call it.
 func (p *PacketConn) Addr() net.Addr { return p.addr }
 
+// SyscallConn gives access to the socket, for its options. Only Control works, and only on
+// the loop. The error is always nil.
+func (p *PacketConn) SyscallConn() (syscall.RawConn, error) { return rawConn{&p.io}, nil }
+
 func (p *PacketConn) ready(_ *IO, ev Events) {
 	if ev&Error != 0 {
 		p.streams.warn("ev: cannot receive datagrams", "address", p.addr, "error", errUnwatchable)
@@ -85,108 +108,97 @@ func (p *PacketConn) ready(_ *IO, ev Events) {
 	if ev&Write != 0 {
 		p.flush()
 	}
-	if ev&Read == 0 {
-		return
+	if ev&Read != 0 {
+		p.poll()
 	}
-	if len(p.unread) > 0 {
-		p.deliver()
-		return
+}
+
+// poll reads the datagrams that are waiting, if there are any, and passes them to the callback.
+func (p *PacketConn) poll() {
+	for range batchesPerPoll {
+		if !p.deliver() || p.closed.Load() || p.receive() < datagramBatch {
+			return
+		}
 	}
+}
+
+// receive reads one batch and delivers it. It returns the size of the batch.
+func (p *PacketConn) receive() int {
 	in := intakes.Get().(*intake)
 	for i := range in.batch {
 		in.batch[i].payload = in.slots[i][:]
 	}
-	n, _ := transferDatagrams(p.io.Fd(), Read, in.batch[:]) // an unconnected socket has no error to tell
+	n, errno := receiveDatagrams(p.io.Fd(), in.batch[:])
+	if errno != 0 && errno != syscall.EAGAIN { // a connected socket hears that its peer is unreachable
+		p.streams.warn("ev: cannot receive datagrams", "address", p.addr, "error", errno)
+	}
 	p.unread = in.batch[:n]
 	if p.deliver() {
 		intakes.Put(in)
 	}
+	return n
 }
 
 // deliver reports whether it got through all that is unread.
 func (p *PacketConn) deliver() bool {
+	if len(p.unread) == 0 {
+		return true
+	}
+	p.io.feed(Read) // a nested Run, or the next after BreakNow or Goexit, goes on with the batch
 	for len(p.unread) > 0 {
 		if p.io.loop.halted() {
-			p.io.Feed(Read)
 			return false
 		}
 		d := p.unread[0]
 		p.unread = p.unread[1:]
+		p.askedAt.note(d.peer, d.local)
 		p.streams.shield(func() { p.fn(p, slices.Clip(d.payload), d.peer) })
+		spoil(d.payload)
 	}
 	p.unread = nil
+	p.io.clearPending() // any other event that this drops is reported by the next poll
 	return true
-}
-
-// WriteTo queues one datagram, to be sent before the loop next polls, and does not keep
-// msg. It fails for a datagram that is too large ([ErrTooLarge]), an invalid address, a
-// closed socket, or when 4 MiB are waiting ([ErrOverflow]); the socket stays usable.
-func (p *PacketConn) WriteTo(msg []byte, to netip.AddrPort) error {
-	const ipv4Header = 20
-	switch {
-	case p.io.fd < 0:
-		return net.ErrClosed
-	case !to.IsValid():
-		return os.NewSyscallError("sendto", unix.EDESTADDRREQ)
-	case len(msg) > largestDatagram || len(msg) > largestDatagram-ipv4Header && to.Addr().Unmap().Is4():
-		return ErrTooLarge
-	case p.queued+len(msg) > maxUnsent:
-		p.flush()
-		if p.queued+len(msg) > maxUnsent {
-			return ErrOverflow
-		}
-	}
-	if len(p.unsent) == 0 {
-		p.streams.packets = append(p.streams.packets, p)
-	}
-	if len(msg) > cap(p.payloads)-len(p.payloads) {
-		p.payloads = make([]byte, 0, min(2*(cap(p.payloads)+len(msg)), largestChunk))
-	}
-	p.payloads = append(p.payloads, msg...)
-	p.unsent = append(p.unsent, datagram{p.payloads[len(p.payloads)-len(msg):], to})
-	p.queued += len(msg) + datagramOverhead
-	return nil
-}
-
-func (p *PacketConn) flush() {
-	done := 0
-	for done < len(p.unsent) {
-		batch := p.unsent[done:min(done+datagramBatch, len(p.unsent))]
-		n, errno := transferDatagrams(p.io.Fd(), Write, batch)
-		if errno == unix.EAGAIN {
-			break
-		}
-		if errno != 0 {
-			p.streams.warn("ev: cannot send a datagram", "peer", batch[0].peer, "error", errno)
-			n = 1
-		}
-		for _, d := range batch[:n] {
-			p.queued -= len(d.payload) + datagramOverhead
-		}
-		done += n
-	}
-	p.unsent = slices.Delete(p.unsent, 0, done)
-	if len(p.unsent) > 0 {
-		p.io.Set(Read | Write)
-	} else {
-		p.payloads = p.payloads[:0]
-		p.io.Set(Read)
-	}
 }
 
 // Close sends what the socket takes without waiting, and closes it. The error is
 // [ErrUnsent] if that was not all, and [net.ErrClosed] if it was closed already.
 func (p *PacketConn) Close() error {
-	if p.io.fd < 0 {
+	p.io.loop.checkOwner("PacketConn.Close")
+	if p.closed.Swap(true) {
 		return net.ErrClosed
 	}
 	p.flush()
 	err := p.io.Close()
-	if len(p.unsent) > 0 {
+	if len(p.out.queue) > 0 {
 		err = ErrUnsent
 	}
-	p.unread, p.unsent, p.payloads = nil, nil, nil
+	p.unread, p.askedAt, p.out.queue, p.out.payloads = nil, addressBook{}, nil, nil
 	delete(p.streams.listeners, p)
 	p.io.loop.release()
 	return err
+}
+
+// An addressBook remembers which of this host's addresses each recent peer has sent to. A reply
+// must come from that address, or the peer's connected socket or its firewall drops it.
+type addressBook struct{ recent, older map[netip.AddrPort]netip.Addr }
+
+// An addressBook knows at least this many of the latest peers, and at most twice as many.
+const rememberedPeers = 1 << 15
+
+func (b *addressBook) note(peer netip.AddrPort, local netip.Addr) {
+	if !local.IsValid() {
+		return
+	}
+	if b.recent == nil || len(b.recent) == rememberedPeers {
+		b.recent, b.older = map[netip.AddrPort]netip.Addr{}, b.recent
+	}
+	b.recent[peer] = local
+}
+
+// find returns the zero Addr for an unknown peer, which leaves the choice to the kernel.
+func (b *addressBook) find(peer netip.AddrPort) netip.Addr {
+	if local, ok := b.recent[peer]; ok {
+		return local
+	}
+	return b.older[peer]
 }

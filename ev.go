@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"cmp"
 	"container/list"
 	"errors"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 type Options struct {
 	// Backend is "io_uring" (epoll, with reads and writes batched through a ring),
 	// "epoll" or "poll". Empty means $EV_BACKEND, or else the first of these that works.
+	// Under a seccomp filter, which may kill for it, io_uring is used only if it is named.
 	Backend string
 	// Logger gets connections' opens and closes at debug level, and trouble at warn
 	// and error. Nil means [slog.Default].
@@ -74,6 +76,8 @@ const (
 	longestWait = 24 * time.Hour
 	// A loop that never sleeps lets other goroutines run this often.
 	longestBreath = time.Millisecond
+	// An iteration whose callbacks take this long is logged.
+	longestWork = time.Second
 	// Posted functions that keep posting cannot hold up Close for longer than this.
 	closingRounds = 100
 )
@@ -128,6 +132,7 @@ func (l *Loop) Run(mode Mode) error {
 	if l.mail.isPolling() {
 		return errors.New("ev: the loop is running on another goroutine")
 	}
+	l.checkOwner("Loop.Run")
 	if l.closing {
 		return net.ErrClosed
 	}
@@ -159,7 +164,7 @@ func (l *Loop) iterate(mayBlock, stay bool) error {
 	l.promoteLater(fedEarlier)
 	l.flush()
 	l.fdReify()
-	l.updateClock()
+	l.endWork()
 	if err := l.poll(l.waitTime(mayBlock && (stay || l.refs > 0))); err != nil {
 		return err
 	}
@@ -183,7 +188,7 @@ func (l *Loop) enter() (outer Scope) {
 
 func (l *Loop) leave(outer Scope) {
 	l.flush()
-	l.updateClock()
+	l.endWork()
 	l.breaking = outer | l.breaking&BreakAll // the other scopes end here
 	l.depth--
 	if l.depth == 0 {
@@ -244,6 +249,15 @@ func (l *Loop) outOfBreath() bool {
 	return true
 }
 
+// endWork reads the clock after an iteration's callbacks, and tells if they have blocked the loop.
+func (l *Loop) endWork() {
+	began := l.now
+	l.updateClock()
+	if took := l.now - began; took >= longestWork {
+		cmp.Or(l.logger, slog.Default()).Warn("ev: callbacks have blocked the loop; move slow work to ev.Go", "duration", took)
+	}
+}
+
 // updateClock reads the clock, and starts the count of the timers that waited for that.
 func (l *Loop) updateClock() {
 	l.now = l.clock()
@@ -254,6 +268,7 @@ func (l *Loop) updateClock() {
 // Now returns the time at which this iteration's poll ended, which is the same for all
 // its callbacks. Outside Run it is the present time.
 func (l *Loop) Now() time.Time {
+	l.checkOwner("Loop.Now")
 	if l.depth == 0 {
 		return l.wallClock()
 	}
@@ -275,6 +290,7 @@ const (
 
 // Break makes Run return. Outside Run it does nothing, so other goroutines post it.
 func (l *Loop) Break(s Scope) {
+	l.checkOwner("Loop.Break")
 	if l.depth > 0 {
 		l.breaking |= s
 	}
@@ -286,7 +302,9 @@ func (l *Loop) Break(s Scope) {
 // Called from a callback, it ends every Run after that iteration, and does this as the last
 // one returns. Closing again does nothing. The error is always nil.
 func (l *Loop) Close() error {
+	l.checkOwner("Loop.Close")
 	l.closing = true
+	l.mail.closing.Store(true)
 	l.Break(BreakAll)
 	if l.depth == 0 {
 		l.teardown()
@@ -339,4 +357,7 @@ type Stats struct {
 }
 
 // Stats returns the loop's counters.
-func (l *Loop) Stats() Stats { return l.stats }
+func (l *Loop) Stats() Stats {
+	l.checkOwner("Loop.Stats")
+	return l.stats
+}

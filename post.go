@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,28 +18,36 @@ type mailbox struct {
 	polling bool
 	asleep  bool // the poll may block, and no one has rung yet
 	refused bool
-	bell    int // the descriptor that wakes the loop when written to
+	closing atomic.Bool // Loop.closing, for other goroutines to read
+	bell    int         // the descriptor that wakes the loop when written to
 
 	_ [64]byte // keeps the senders' cache line apart from the loop's
 
 	ear    IO
 	runner *Watcher
-	batch  postQueue // taken from posts
+	batch  postQueue     // taken from posts
+	cutAt  time.Duration // when the runner last ran out of time, or never if it then got through the batch
 
 	windowEnd time.Duration
-	inWindow  int // posts run
+	inWindow  int // how many posts have run in the window that ends then
 }
 
-// A loop that chased a flood of posts would fight their senders for the lock. So once it has
-// run this many within shortestWait, it does not wake for more until that time is over.
-const postFlood = 1024
+const (
+	// Posted functions give way to I/O and timers after this long, or after as long as those took.
+	postSlice = time.Millisecond
+	// The clock costs more than a small function, so it is read only after this many.
+	postsPerReading = 32
+	// A loop that chased a flood of posts would fight their sender for the lock. So once it has
+	// run this many within shortestWait, it does not wake for more until that time is over.
+	postFlood = 1024
+)
 
 func (m *mailbox) open(l *Loop) error {
 	ear, bell, err := openBell()
 	if err != nil {
 		return err
 	}
-	m.bell = bell
+	m.bell, m.cutAt = bell, never
 	m.runner = l.newTask(m.run)
 	m.ear.init(l, ear, Read, isInternal|isImmediate, func(w *IO, _ Events) {
 		var rings [64]byte
@@ -53,7 +62,7 @@ func (m *mailbox) open(l *Loop) error {
 // If it returns nil, fn runs exactly once, in a later iteration or in [Loop.Close], and
 // after all that the same goroutine posted or sent before. Otherwise the loop is closed
 // and the error is [net.ErrClosed]. The queue has no bound; [Loop.Call] paces a sender.
-// At over ten million posts a second, they wake the loop only every 100 µs.
+// A flood of posts is spread over iterations, so that timers and I/O go on.
 func (l *Loop) Post(fn func()) error {
 	if fn == nil {
 		panic("ev: Post of a nil function")
@@ -70,9 +79,13 @@ func (l *Loop) Post(fn func()) error {
 	return nil
 }
 
-// Call must not be called on a loop: it is [Loop.Post], and then waits until fn has
-// returned. When Call(w.Stop) returns, w's callback is not running and will not run.
+// Call is [Loop.Post], and then waits until fn has returned. When Call(w.Stop) returns, w's
+// callback is not running and will not run. Never use Call in a callback: on its own loop it
+// would wait for ever, and there a -race build panics.
 func (l *Loop) Call(fn func()) error {
+	if l.owner.isCaller() {
+		panic("ev: Loop.Call on its own loop would wait for ever; call the function directly, or use Loop.Post")
+	}
 	done := make(chan struct{})
 	err := l.Post(func() {
 		defer close(done)
@@ -105,6 +118,8 @@ func (m *mailbox) beginPoll(now, wait time.Duration) time.Duration {
 	defer m.mu.Unlock()
 	m.polling = true
 	switch {
+	case !m.batch.empty():
+		return 0
 	case m.inWindow >= postFlood && now < m.windowEnd:
 		return min(wait, m.windowEnd-now)
 	case !m.posts.empty() || len(m.sends) > 0:
@@ -120,17 +135,15 @@ func (m *mailbox) endPoll() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.polling, m.asleep = false, false
-	if m.batch.empty() {
-		m.posts, m.batch = m.batch, m.posts
-	}
+	m.batch.takeAll(&m.posts)
 	if !m.batch.empty() {
-		m.runner.Feed(0)
+		m.runner.feed(0)
 	}
 	for i, a := range m.sends {
 		m.sends[i] = nil
 		a.sent = false
 		if a.Active() {
-			a.Feed(0)
+			a.feed(0)
 		} else if !m.batch.empty() { // one of these may start it
 			m.batch.push(a.receive)
 		}
@@ -138,29 +151,38 @@ func (m *mailbox) endPoll() {
 	m.sends = m.sends[:0]
 }
 
-// run is the runner's callback.
+// run is the runner's callback. What it has no time for stays in the batch for the next iteration.
 func (m *mailbox) run() {
 	l := m.runner.loop
 	m.runner.feedFirst()
 	if l.now >= m.windowEnd {
 		m.windowEnd, m.inWindow = l.now+shortestWait, 0
 	}
-	for !m.batch.empty() {
+	end := never
+	for count := 1; !m.batch.empty(); count++ {
 		if l.preempted() {
 			return
 		}
 		m.inWindow++
 		m.batch.pop()()
+		if count%postsPerReading != 0 || l.closing {
+			continue
+		}
+		if now := l.clock(); count == postsPerReading {
+			end = now + max(postSlice, now-m.cutAt)
+		} else if now >= end {
+			m.cutAt = now
+			break
+		}
+	}
+	if m.batch.empty() {
+		m.cutAt = never
 	}
 	m.runner.clearPending()
 }
 
 // runPosts runs what has been posted so far, without a poll.
 func (l *Loop) runPosts() {
-	if !l.mail.batch.empty() { // left over from a Run that was cut short
-		l.mail.runner.Feed(0)
-		l.invokePending()
-	}
 	l.mail.endPoll()
 	l.invokePending()
 }
@@ -168,7 +190,7 @@ func (l *Loop) runPosts() {
 func (m *mailbox) hasPosts() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return !m.posts.empty()
+	return !m.posts.empty() || !m.batch.empty()
 }
 
 func (m *mailbox) isPolling() bool {

@@ -30,6 +30,16 @@ func (q *postQueue) push(fn func()) {
 	q.last.end++
 }
 
+// takeAll moves the functions of other to the end of q.
+func (q *postQueue) takeAll(other *postQueue) {
+	if q.empty() {
+		*q = *other
+	} else if !other.empty() {
+		q.last.next, q.last = other.first, other.last
+	}
+	*other = postQueue{}
+}
+
 // pop returns the oldest function of a queue that is not empty.
 func (q *postQueue) pop() func() {
 	b := q.first

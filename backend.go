@@ -28,7 +28,7 @@ func (l *Loop) openBackend(name string) (err error) {
 	name = cmp.Or(name, os.Getenv("EV_BACKEND"))
 	err = errors.ErrUnsupported
 	for _, choice := range backends {
-		if name != "" && name != choice.name {
+		if name != "" && name != choice.name || name == "" && choice.name == "io_uring" && callsAreFiltered() {
 			continue
 		}
 		if l.backend, err = choice.open(l); err == nil {

@@ -14,6 +14,7 @@ package ev
 
 import (
 	"os"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -114,6 +115,9 @@ func (b *epollBackend) poll(wait time.Duration) error {
 	if wait == 0 && !b.yielding {
 		b.tryPoll(0)
 	} else {
+		if b.yielding {
+			runtime.Gosched() // wakes a thread for the timers of idle Ps, which parking alone does not
+		}
 		err = b.parker.Read(b.attempt)
 	}
 	l.owner.waiting = false

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strconv"
 	"testing"
 	"time"
 
@@ -113,6 +114,33 @@ func TestStatWatchersShareInotifyAndFreeIt(t *testing.T) {
 			r.step("none>0")
 			second.Stop()
 		})
+	})
+}
+
+func TestOnlyTheStatWatcherConcernedLooks(t *testing.T) {
+	eachFrozenRig(t, func(r *loopRig) {
+		dir := r.t.TempDir()
+		for i := range 100 {
+			r.stat(filepath.Join(dir, strconv.Itoa(i)))
+		}
+		looks := r.timerOrder // each look resets a timer
+		check(r.t, errors.Join(os.WriteFile(filepath.Join(dir, "other"), nil, 0o600), os.WriteFile(filepath.Join(dir, "7"), nil, 0o600)))
+		r.step("none>0")
+		r.require(r.timerOrder == looks+1, "%d watchers looked", r.timerOrder-looks)
+	})
+}
+
+func TestChildWithoutAPidfdFires(t *testing.T) {
+	eachRig(t, func(r *loopRig) {
+		cmd, end := r.spawn()
+		bare := &os.Process{Pid: cmd.Process.Pid} // as package os makes them where there are no pidfds
+		r.child(bare)
+		r.sleeps()
+		end()
+		r.run(UntilDone, childExited)
+		r.reap(cmd)
+		r.child(bare)
+		r.run(UntilDone, childExited)
 	})
 }
 

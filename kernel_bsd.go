@@ -4,6 +4,7 @@ package ev
 
 import (
 	"errors"
+	"io/fs"
 	"os"
 	"syscall"
 	"time"
@@ -14,6 +15,8 @@ import (
 var backends = []backendChoice{{"poll", 0, openPoll}}
 
 const pollPeerClosed = 0
+
+func callsAreFiltered() bool { return false }
 
 func pollFor(fds []unix.PollFd, wait time.Duration) (int, error) {
 	wait = min(wait, longestWait)
@@ -56,21 +59,28 @@ func openProcess(p *os.Process) (int, error) {
 	return -1, os.NewSyscallError("kevent", err)
 }
 
+// isZombie is never needed here, because openProcess works without a handle.
+func isZombie(int) bool { return false }
+
+func changeTime(info fs.FileInfo) syscall.Timespec { return info.Sys().(*syscall.Stat_t).Ctimespec }
+
 // There is no monitor of files here, so stat watchers only look once a second.
 type fileMonitor struct{}
 
 func (fileMonitor) watch(string, *Watcher) {}
 func (fileMonitor) forget(*Watcher)        {}
 
-// Nor is there a ring.
+// These kernels have no io_uring, so a loop never has a ring.
 type ring struct{}
 
 func (*ring) perform(Events, []transfer) int { return 0 }
 func (*ring) close()                         {}
 
 func recv(fd int32, p []byte) (int, unix.Errno) {
-	n, _, err := unix.Recvfrom(int(fd), p, 0)
+	n, _, err := unix.Recvfrom(int(fd), p, unix.MSG_DONTWAIT)
 	return result(n, err)
 }
 
-func send(fd int32, p []byte) (int, unix.Errno) { return result(unix.Write(int(fd), p)) }
+func send(fd int32, p []byte) (int, unix.Errno) {
+	return result(unix.SendmsgN(int(fd), p, nil, nil, unix.MSG_DONTWAIT))
+}

@@ -18,6 +18,13 @@ var backends = []backendChoice{
 
 const pollPeerClosed = unix.POLLRDHUP
 
+// callsAreFiltered reports whether a seccomp filter is in place. One such as systemd's kills the
+// process for a call that it does not allow, so there is no safe way to try io_uring.
+func callsAreFiltered() bool {
+	mode, err := unix.PrctlRetInt(unix.PR_GET_SECCOMP, 0, 0, 0, 0)
+	return mode != 0 && err != unix.EINVAL // a kernel without seccomp gives EINVAL
+}
+
 func openEpollWithRing(l *Loop) (backend, error) {
 	r, err := openRing()
 	if err != nil {
@@ -56,7 +63,14 @@ func openProcess(p *os.Process) (fd int, err error) {
 	return fd, errors.Join(err, os.NewSyscallError("fcntl", dupErr))
 }
 
-// recv and send go round the scheduler, since they cannot block. They never see EINTR.
+// isZombie reports whether a child has exited and has not been waited for. It does not reap it.
+func isZombie(pid int) bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err == nil && info.Signo != 0
+}
+
+// recv and send bypass the scheduler, since MSG_DONTWAIT keeps them from blocking. They never see EINTR.
 func recv(fd int32, p []byte) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(&p[0])), uintptr(len(p)),
 		unix.MSG_DONTWAIT, 0, 0)

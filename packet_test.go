@@ -2,6 +2,7 @@ package ev_test
 
 import (
 	"errors"
+	"math/rand/v2"
 	"net"
 	"net/netip"
 	"slices"
@@ -148,5 +149,103 @@ func TestNoDatagramFollowsClose(t *testing.T) {
 		peer.hear("first")
 		mustMatch(r.t, p.WriteTo(nil, own), net.ErrClosed)
 		mustMatch(r.t, p.Close(), net.ErrClosed)
+	})
+}
+
+func TestAConnectedSocketIsTakenOver(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		server, addr := r.listenPacket("127.0.0.1:0", echoDatagram)
+		udp, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(addr))
+		check(r.t, err)
+		var got []string
+		p, err := r.ServePacket(udp, func(_ *PacketConn, msg []byte, from netip.AddrPort) {
+			mustEqual(r.t, from, addr)
+			got = append(got, string(msg))
+		})
+		check(r.t, err)
+		mustMatch(r.t, udp.Close(), net.ErrClosed)
+		check(r.t, errors.Join(p.WriteTo([]byte("a"), netip.AddrPort{}), p.WriteTo([]byte("b"), addr)))
+		mustMatch(r.t, p.WriteTo(nil, netip.AddrPortFrom(addr.Addr(), addr.Port()^1)), net.ErrWriteToConnected)
+		r.until(func() bool { return len(got) == 2 })
+
+		log := r.recordLog()
+		check(r.t, errors.Join(server.Close(), p.WriteTo([]byte("lost"), addr)))
+		r.until(func() bool { return strings.Contains(log.String(), "connection refused") })
+		r.settle()
+		r.listenPacket(addr.String(), echoDatagram)
+		check(r.t, p.WriteTo([]byte("c"), addr))
+		r.until(func() bool { return len(got) == 3 })
+		mustEqual(r.t, strings.Join(got, ""), "abc")
+	})
+}
+
+func TestDatagramsAreSentFromAnyGoroutineWithinABound(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, own := r.listenPacket("127.0.0.1:0", nil)
+		peer := r.packetPeer(own)
+		to := peer.LocalAddr().(*net.UDPAddr).AddrPort()
+		sent := r.start(func() error {
+			msg := []byte("a")
+			err := p.Send(msg, to)
+			msg[0] = 'b'
+			return errors.Join(err, p.Send(msg, to))
+		})
+		peer.receivesDatagram("a")
+		peer.receivesDatagram("b")
+		check(r.t, sent())
+		mustMatch(r.t, p.Send(bulk()[:1<<16], to), ErrTooLarge)
+
+		var err error
+		for i := 0; i < 1000 && err == nil; i++ { // the loop is not running
+			err = p.Send(bulk()[:8000], to)
+		}
+		mustMatch(r.t, err, ErrOverflow)
+		r.settle()
+		check(r.t, errors.Join(p.Send(nil, to), p.Close()))
+		mustMatch(r.t, p.Send(nil, to), net.ErrClosed)
+		r.settle()
+	})
+}
+
+// burstsArriveAsWritten sends runs of datagrams, of a few sizes, to two peers in turn.
+func (r connRig) burstsArriveAsWritten(sender *PacketConn) {
+	var got, want [2][]string
+	var peers [2]netip.AddrPort
+	for i := range peers {
+		_, peers[i] = r.listenPacket("127.0.0.1:0", func(_ *PacketConn, msg []byte, _ netip.AddrPort) {
+			got[i] = append(got[i], string(msg))
+		})
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 200 {
+		got, want = [2][]string{}, [2][]string{}
+		for room := 100_000; room > 0; { // of the receivers' buffers
+			peer, size := random.IntN(2), []int{0, 1, 2, 1199, 1200, 9000}[random.IntN(6)]
+			for run := 1 << random.IntN(8); run > 0 && room > 0; run-- {
+				msg := bulk()[random.IntN(1000):][:size]
+				check(r.t, sender.WriteTo(msg, peers[peer]))
+				want[peer] = append(want[peer], string(msg))
+				room -= size + 1000
+			}
+		}
+		r.until(func() bool { return len(got[0])+len(got[1]) >= len(want[0])+len(want[1]) })
+		r.require(slices.Equal(got[0], want[0]) && slices.Equal(got[1], want[1]), "the datagrams differ")
+	}
+}
+
+func TestBurstsOfDatagramsArriveAsWritten(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		sender, _ := r.listenPacket("127.0.0.1:0", nil)
+		r.burstsArriveAsWritten(sender)
+	})
+}
+
+func TestAKeptDatagramIsSpoiledUnderTheRaceDetector(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		var kept []byte
+		_, own := r.listenPacket("127.0.0.1:0", func(_ *PacketConn, msg []byte, _ netip.AddrPort) { kept = msg })
+		r.packetPeer(own).say("kept")
+		r.until(func() bool { return kept != nil })
+		mustEqual(r.t, string(kept) != "kept", RaceEnabled)
 	})
 }

@@ -6,9 +6,9 @@ import (
 )
 
 // NewStat returns an inactive watcher that calls fn when the file at path has been
-// created, removed, replaced, or changed in size, mode or time of modification. Symbolic
-// links are followed. A FileInfo is nil where the file could not be seen. Changes in
-// quick succession may give one call.
+// created, removed, replaced, or changed in size, mode, or time of modification or of status
+// change. Symbolic links are followed. A FileInfo is nil where the file could not be seen.
+// Changes in quick succession may give one call.
 //
 // The watcher looks once a second, and on Linux also as soon as inotify hints at a change.
 // It looks from the loop, so a stalled network file system stalls the loop.
@@ -46,5 +46,6 @@ func sameState(a, b fs.FileInfo) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime())
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() &&
+		a.ModTime().Equal(b.ModTime()) && changeTime(a) == changeTime(b)
 }

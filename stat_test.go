@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -58,6 +59,23 @@ func TestStatSeesEveryChangeWithinASecondWithoutHints(t *testing.T) {
 	eachFrozenRig(t, func(r *loopRig) {
 		r.spy.instead = func(time.Duration) error { return nil }
 		r.statStory(r.takes(time.Second))
+	})
+}
+
+func TestStatSeesARewriteThatKeepsSizeAndTime(t *testing.T) {
+	eachFrozenRig(t, func(r *loopRig) {
+		path := filepath.Join(r.t.TempDir(), "file")
+		rewrite := func(text string) fs.FileInfo {
+			check(r.t, errors.Join(os.WriteFile(path, []byte(text), 0o600), os.Chtimes(path, rigMidnight, rigMidnight)))
+			info, err := os.Stat(path)
+			check(r.t, err)
+			return info
+		}
+		old := rewrite("old")
+		r.stat(path)
+		eventually(r.t, "the file system's clock moves", func() bool { return changeTime(rewrite("new")) != changeTime(old) })
+		r.time += time.Second
+		r.step("3>3")
 	})
 }
 

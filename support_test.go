@@ -104,9 +104,12 @@ func eventually(t testing.TB, what string, cond func() bool) {
 // openFDs counts the process's descriptors.
 func openFDs(t testing.TB) int {
 	t.Helper()
-	entries, err := os.ReadDir("/dev/fd")
+	dir, err := os.Open("/dev/fd")
 	check(t, err)
-	return len(entries)
+	defer dir.Close()
+	names, err := dir.Readdirnames(0) // on macOS, ReadDir fails while a kqueue is open
+	check(t, err)
+	return len(names)
 }
 
 func mustEqual[T comparable](t testing.TB, got, want T) {

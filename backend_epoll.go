@@ -8,15 +8,15 @@ package ev
 //   - A registration belongs to an open file, not to its number. It silently goes when the
 //     file is closed, so MOD may find nothing; it stays while a duplicate is open, and then
 //     cannot be removed. Events carry a generation, and a stale one rebuilds the set.
-//   - A goroutine that blocks in epoll_wait keeps its scheduler slot for up to 20 ms. So the
-//     epoll descriptor is itself waited for in Go's poller.
-//   - That poller's timeouts are whole milliseconds, so the timeout is a timerfd in the set.
+//   - Waiting in epoll_wait can hold up other goroutines. The sleeper deals with that.
+//   - One open file may be watched 100 times through three levels of epoll sets, and 500 times
+//     through two. A loop that meets the first limit does without the sleeper's relay.
+//   - The timeouts of epoll_wait and of Go's poller are whole milliseconds, so the timeout is a
+//     timerfd in the set.
 
 import (
 	"os"
-	"runtime"
 	"slices"
-	"syscall"
 	"time"
 	"unsafe"
 
@@ -24,22 +24,21 @@ import (
 )
 
 type epollBackend struct {
+	sleeper
 	loop   *Loop
 	fd     int
-	file   *os.File // owns fd
-	parker syscall.RawConn
 	events []unix.EpollEvent
 	always []int32 // the descriptors that epoll refuses
 
 	timerfd int
 	armed   time.Duration // when timerfd goes off, on the loop's clock
 
-	// The state of one poll, kept here so that its callback need not be allocated.
-	attempt  func(uintptr) bool
-	wait     time.Duration
-	yielding bool
-	ready    int
-	errno    unix.Errno
+	// The state of one poll is kept here, so that its callbacks need not be allocated.
+	attempt, ringOnce func(uintptr) bool
+	hasRung           bool
+	wait              time.Duration
+	ready             int
+	errno             unix.Errno
 }
 
 const timerToken = -1 // stands for the timerfd in an event
@@ -50,7 +49,7 @@ func openEpoll(l *Loop) (backend, error) {
 		return nil, os.NewSyscallError("timerfd_create", err)
 	}
 	b := &epollBackend{loop: l, timerfd: timerfd, events: make([]unix.EpollEvent, 128)}
-	b.attempt = b.tryPoll
+	b.attempt, b.ringOnce = b.tryPoll, b.ringAndPark
 	if err := b.openSet(); err != nil {
 		b.close()
 		return nil, err
@@ -62,17 +61,16 @@ func (b *epollBackend) openSet() (err error) {
 	if b.fd, err = unix.EpollCreate1(unix.EPOLL_CLOEXEC); err != nil {
 		return os.NewSyscallError("epoll_create1", err)
 	}
-	_ = unix.SetNonblock(b.fd, true) // makes os.NewFile register it; if not, that shows below
-	b.file = os.NewFile(uintptr(b.fd), "epoll")
 	b.armed = never
-	if err = b.file.SetDeadline(time.Time{}); err != nil {
-		return err
-	}
-	if b.parker, err = b.file.SyscallConn(); err != nil {
+	if err = b.openRelay(); err != nil {
 		return err
 	}
 	tick := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: timerToken}
 	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(b.fd, unix.EPOLL_CTL_ADD, b.timerfd, &tick))
+}
+
+func (b *epollBackend) closeSet() {
+	_, _ = b.relay.Close(), unix.Close(b.fd) // either may have failed to open
 }
 
 func (b *epollBackend) modify(fd int32, old, want Events) error {
@@ -95,6 +93,10 @@ func (b *epollBackend) modify(fd int32, old, want Events) error {
 	if err == unix.ENOENT || err == unix.EEXIST {
 		err = unix.EpollCtl(b.fd, repair, int(fd), &event)
 	}
+	if err == unix.EINVAL && !b.direct {
+		b.direct = true
+		return b.rebuild()
+	}
 	if err != unix.EPERM {
 		return err
 	}
@@ -109,17 +111,9 @@ func (b *epollBackend) poll(wait time.Duration) error {
 	if len(b.always) > 0 {
 		wait = 0
 	}
-	b.wait, b.yielding = wait, l.outOfBreath()
-	var err error
+	b.wait = wait
 	l.owner.waiting = true
-	if wait == 0 && !b.yielding {
-		b.tryPoll(0)
-	} else {
-		if b.yielding {
-			runtime.Gosched() // wakes a thread for the timers of idle Ps, which parking alone does not
-		}
-		err = b.parker.Read(b.attempt)
-	}
+	err := b.await()
 	l.owner.waiting = false
 	if err != nil {
 		return err
@@ -149,35 +143,28 @@ func (b *epollBackend) poll(wait time.Duration) error {
 	return nil
 }
 
-// tryPoll looks for events without blocking, and reports whether the poll is over. If not,
-// the goroutine is parked until the set is ready, and tryPoll is called again.
-func (b *epollBackend) tryPoll(uintptr) bool {
-	if b.yielding {
-		// Unlike Gosched, parking also gives a turn to goroutines that wait for the network.
-		b.yielding = false
-		b.loop.mail.ring()
-		return false
+// collect takes the set's events. With block it waits for some, and the caller must have armed
+// the timerfd to go off shortly, because the call is raw: the runtime takes it for computing. An
+// ordinary call wakes the runtime's monitor thread, which costs more than blocking saves.
+func (b *epollBackend) collect(block bool) {
+	var timeout uintptr
+	if block {
+		timeout = ^uintptr(0) // none, since a timeout makes the kernel set a timer for each call
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(b.fd),
-		uintptr(unsafe.Pointer(&b.events[0])), uintptr(len(b.events)), 0, 0, 0)
+		uintptr(unsafe.Pointer(&b.events[0])), uintptr(len(b.events)), timeout, 0, 0)
 	if errno == unix.EINTR {
 		errno = 0
 	}
 	b.ready, b.errno = max(int(n), 0), errno
-	if n != 0 || b.wait == 0 {
-		return true
-	}
-	b.loop.breathed = never
-	return !b.arm()
 }
 
-// arm makes sure that the timerfd goes off no later than the wait ends.
-func (b *epollBackend) arm() bool {
-	at := deadline(b.loop.now, b.wait)
-	if b.wait == never || at >= b.armed {
+// arm makes sure that the timerfd goes off no later than the wait ends, and reports success.
+func (b *epollBackend) arm(wait time.Duration) bool {
+	if wait == never || deadline(b.loop.now, wait) >= b.armed {
 		return true
 	}
-	wait := min(b.wait, longestWait)
+	wait = min(wait, longestWait)
 	b.armed = b.loop.now + wait
 	err := unix.TimerfdSettime(b.timerfd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(wait))}, nil)
 	b.errno, _ = err.(unix.Errno)
@@ -185,13 +172,13 @@ func (b *epollBackend) arm() bool {
 }
 
 func (b *epollBackend) rebuild() error {
-	_ = b.file.Close()
+	b.closeSet()
 	b.always = b.always[:0]
 	b.loop.fdRearmAll()
 	return b.openSet()
 }
 
 func (b *epollBackend) close() {
-	_ = b.file.Close()
+	b.closeSet()
 	_ = unix.Close(b.timerfd)
 }

@@ -97,6 +97,31 @@ func TestFailureOfTheKernelsWaitEndsRun(t *testing.T) {
 	})
 }
 
+func TestLoopBlocksOnlyWhileEventsAreBriskAndAPIsSpare(t *testing.T) {
+	eachRig(t, func(r *loopRig) {
+		b, ok := r.spy.backend.(*epollBackend)
+		if !ok {
+			r.t.Skip("this backend always blocks")
+		}
+		defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+		r.NewTimer(time.Hour, 0, nil).Start()
+		beBriskUntil := func(blocks bool) {
+			busy := r.NewHook(Idle, func(*Watcher) {})
+			busy.Start()
+			runUntil(r.t, r.Loop, func() bool { return b.blocks == blocks })
+			busy.Stop()
+		}
+		beBriskUntil(true)
+		for b.blocks { // a lull ends it, long before the timer is due
+			check(r.t, r.Run(Once))
+		}
+		r.sleeps()
+		beBriskUntil(true)
+		runtime.GOMAXPROCS(1) // which the goroutines of package testing may want
+		beBriskUntil(false)
+	})
+}
+
 func TestStatSeesEveryChangeAtOnceThroughInotify(t *testing.T) {
 	eachFrozenRig(t, func(r *loopRig) {
 		r.statStory(func() {})

@@ -18,32 +18,41 @@ func spin(d time.Duration) {
 	}
 }
 
+// othersWakeUp has a quiet loop start load, while a goroutine waits for a timer and then for a pipe.
+func (r connRig) othersWakeUp(load func(callback func(*Watcher)) *Watcher) {
+	reader, writer, err := os.Pipe()
+	check(r.t, err)
+	defer func() { check(r.t, errors.Join(reader.Close(), writer.Close())) }()
+	var giveUp time.Time
+	busy := load(func(w *Watcher) {
+		if time.Now().After(giveUp) { // a timer of Go's could be starved too
+			r.t.Error("the goroutine never woke up")
+			w.Stop()
+		}
+	})
+	quiet := r.NewTimer(2*time.Millisecond, 0, func(*Timer) { busy.Start() })
+	for round := 0; round < 5 && !r.t.Failed(); round++ {
+		giveUp = time.Now().Add(patience)
+		go func() {
+			time.Sleep(30 * time.Millisecond)
+			runtime.GC()
+			time.AfterFunc(time.Millisecond, func() { _, _ = writer.WriteString("x") })
+			_, _ = io.ReadFull(reader, make([]byte, 1))
+			_ = r.Post(func() { quiet.Stop(); busy.Stop() })
+		}()
+		quiet.Start()
+		check(r.t, r.Run(UntilDone))
+	}
+}
+
 func TestALoopThatTurnsBusyLetsOtherGoroutinesWakeUp(t *testing.T) {
 	for _, procs := range []int{1, 4} {
-		eachBackend(t, func(t *testing.T, l *Loop) {
+		eachConnRig(t, func(r connRig) {
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(procs))
-			reader, writer, err := os.Pipe()
-			check(t, err)
-			defer func() { check(t, errors.Join(reader.Close(), writer.Close())) }()
-			var giveUp time.Time
-			busy := l.NewHook(Idle, func(w *Watcher) {
-				if time.Now().After(giveUp) { // a timer of Go's could be starved too
-					t.Error("the goroutine never woke up")
-					w.Stop()
-				}
+			r.othersWakeUp(func(callback func(*Watcher)) *Watcher { return r.NewHook(Idle, callback) })
+			r.othersWakeUp(func(callback func(*Watcher)) *Watcher { // it sleeps, but only for moments
+				return &r.NewTimer(0, 100*time.Microsecond, func(t *Timer) { callback(&t.Watcher) }).Watcher
 			})
-			quiet := l.NewTimer(2*time.Millisecond, 0, func(*Timer) { busy.Start() })
-			for round := 0; round < 10 && !t.Failed(); round++ {
-				giveUp = time.Now().Add(patience)
-				go func() {
-					time.Sleep(10 * time.Millisecond)
-					time.AfterFunc(time.Millisecond, func() { _, _ = writer.WriteString("x") })
-					_, _ = io.ReadFull(reader, make([]byte, 1))
-					_ = l.Post(func() { quiet.Stop(); busy.Stop() })
-				}()
-				quiet.Start()
-				check(t, l.Run(UntilDone))
-			}
 		})
 	}
 }

@@ -24,6 +24,7 @@ type mailbox struct {
 	_ [64]byte // keeps the senders' cache line apart from the loop's
 
 	ear    IO
+	rungAt time.Duration // when the poll that last heard the bell began
 	runner *Watcher
 	batch  postQueue     // taken from posts
 	cutAt  time.Duration // when the runner last ran out of time, or never if it then got through the batch
@@ -50,6 +51,7 @@ func (m *mailbox) open(l *Loop) error {
 	m.bell, m.cutAt = bell, never
 	m.runner = l.newTask(m.run)
 	m.ear.init(l, ear, Read, isInternal|isImmediate, func(w *IO, _ Events) {
+		m.rungAt = l.now
 		var rings [64]byte
 		_, _ = unix.Read(w.Fd(), rings[:]) // only to silence it
 	})

@@ -63,7 +63,7 @@ func Serve(cores string, command []string, work string) *Process {
 
 func (p *Process) answers(work string) bool {
 	network := "tcp"
-	if work == "udp" {
+	if UsesDatagrams(work) {
 		network = "udp"
 	}
 	c, err := net.Dial(network, fmt.Sprint("127.0.0.1:", p.Port))

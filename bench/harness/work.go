@@ -90,3 +90,14 @@ func DialFD(kind, port int) int {
 	}
 	return Must(fd, unix.SetNonblock(fd, true))
 }
+
+// UsesDatagrams reports whether a work is served over UDP.
+func UsesDatagrams(work string) bool { return work == "udp" || work == "burst" }
+
+// Copies returns how many times a server of datagrams sends each one back.
+func Copies(work string) int {
+	if work == "burst" {
+		return 32
+	}
+	return 1
+}

@@ -47,6 +47,9 @@ func newExchange(server *harness.Process) exchange {
 		return httpExchange(server, request, harness.Receipt(body))
 	case "ws", "wss", "ws-broadcast":
 		return webSocketExchange()
+	case "burst":
+		request, copies := harness.Pattern(*size, 0), harness.Copies(*work)
+		return exchange{request: request, reply: bytes.Repeat(request, copies), messages: copies}
 	case "file":
 		request := binary.BigEndian.AppendUint32([]byte{0, 0, 0, 4}, uint32(*size))
 		return exchange{request: request, reply: harness.Content()[:*size], messages: 1}

@@ -31,7 +31,7 @@ func newFleet(server *harness.Process) *fleet {
 	pin(0)
 	f := &fleet{
 		newExchange(server), harness.Must(unix.EpollCreate1(0)),
-		make([]client, *conns), make([]unix.EpollEvent, 1024), make([]byte, 256<<10), *work == "udp",
+		make([]client, *conns), make([]unix.EpollEvent, 1024), make([]byte, 256<<10), harness.UsesDatagrams(*work),
 	}
 	kind := unix.SOCK_STREAM
 	if f.datagrams {

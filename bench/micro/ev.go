@@ -9,6 +9,7 @@ import (
 	"net"
 	"runtime"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -77,18 +78,29 @@ func evChain(n int) {
 	const tokens, hops = 100, 300_000
 	loop, pairs, token, left := newLoop(), make([][2]int, n), []byte{'x'}, hops
 	defer loop.Close()
+	raw := func(call uintptr, fd int) { // as in C, no scheduler hears of the call
+		if n, _, errno := unix.RawSyscall(call, uintptr(fd), uintptr(unsafe.Pointer(&token[0])), 1); n != 1 {
+			log.Fatal(errno)
+		}
+	}
+	var onward []int32 // by the descriptor that is read: the one to write to
+	pass := func(w *ev.IO, _ ev.Events) {
+		raw(unix.SYS_READ, w.Fd())
+		raw(unix.SYS_WRITE, int(onward[w.Fd()]))
+		if left--; left == 0 {
+			loop.Break(ev.BreakAll)
+		}
+	}
 	for i := range pairs {
 		pairs[i] = harness.Must(unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0))
-		reader := loop.NewIO(pairs[i][0], ev.Read, func(w *ev.IO, _ ev.Events) {
-			harness.Must(unix.Read(w.Fd(), token))
-			harness.Must(unix.Write(pairs[(i+1)%n][1], token))
-			if left--; left == 0 {
-				loop.Break(ev.BreakAll)
-			}
-		})
+		reader := loop.NewIO(pairs[i][0], ev.Read, pass)
 		reader.Start()
 		defer unix.Close(pairs[i][1])
 		defer reader.Close()
+	}
+	onward = make([]int32, pairs[n-1][0]+1)
+	for i, pair := range pairs {
+		onward[pair[0]] = int32(pairs[(i+1)%n][1])
 	}
 	harness.Check(loop.Run(ev.NoWait))
 	for i := range tokens {

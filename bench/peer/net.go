@@ -24,7 +24,7 @@ var room = struct {
 }{members: map[net.Conn]bool{}}
 
 func serveNet(addr string) error {
-	if work == "udp" {
+	if harness.UsesDatagrams(work) {
 		return serveNetUDP(harness.Must(net.ListenPacket("udp", addr)).(*net.UDPConn))
 	}
 	l := harness.Must(net.Listen("tcp", addr))
@@ -117,21 +117,29 @@ func serveNetUDP(c *net.UDPConn) error {
 		if err != nil {
 			return err
 		}
-		_, _ = c.WriteToUDPAddrPort(buf[:n], from)
+		for range harness.Copies(work) {
+			_, _ = c.WriteToUDPAddrPort(buf[:n], from)
+		}
 	}
 }
 
 func serveBatches(c *ipv4.PacketConn) error {
-	in, out := make([]ipv4.Message, 64), make([]ipv4.Message, 64)
+	copies := harness.Copies(work)
+	in, out := make([]ipv4.Message, 64), make([]ipv4.Message, 64*copies)
 	for i := range in {
-		in[i].Buffers, out[i].Buffers = [][]byte{make([]byte, 64<<10)}, make([][]byte, 1)
+		in[i].Buffers = [][]byte{make([]byte, 64<<10)}
+	}
+	for i := range out {
+		out[i].Buffers = make([][]byte, 1)
 	}
 	for {
 		n, err := c.ReadBatch(in, 0)
 		if err != nil {
 			return err
 		}
-		for i, m := range in[:n] {
+		n *= copies
+		for i := range n {
+			m := &in[i/copies]
 			out[i].Buffers[0], out[i].Addr = m.Buffers[0][:m.N], m.Addr
 		}
 		for sent := 0; sent < n; {

@@ -48,7 +48,13 @@ func echoAndClose(c *ev.Conn, msg []byte) {
 
 func echoOffLoop(c *ev.Conn, msg []byte) { harness.Offload(msg, func(p []byte) { _ = c.Send(p) }) }
 
-func echoPacket(p *ev.PacketConn, msg []byte, from netip.AddrPort) { _ = p.WriteTo(msg, from) }
+func echoPacket(copies int) func(*ev.PacketConn, []byte, netip.AddrPort) {
+	return func(p *ev.PacketConn, msg []byte, from netip.AddrPort) {
+		for range copies {
+			_ = p.WriteTo(msg, from)
+		}
+	}
+}
 
 func sendFile(c *ev.Conn, msg []byte) {
 	_ = c.SendFile(harness.ContentFile(), 0, harness.FileSize(msg))
@@ -81,8 +87,8 @@ func main() {
 		log.Fatal("usage: serve WORK PORT")
 	}
 	loop, work, addr := ev.Default(), os.Args[1], "127.0.0.1:"+os.Args[2]
-	if work == "udp" {
-		harness.Must(loop.ListenPacket("udp", addr, echoPacket))
+	if harness.UsesDatagrams(work) {
+		harness.Must(loop.ListenPacket("udp", addr, echoPacket(harness.Copies(work))))
 	} else {
 		harness.Must(loop.Listen("tcp", addr, harness.Pick(works, work)()))
 	}

@@ -1,27 +1,17 @@
 package ev
 
 import (
-	"cmp"
-	"io"
 	"math/bits"
-	"os"
 	"slices"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
-// A chunk is a pooled buffer, or in an outbox it may stand for part of a file.
+// A chunk is a pooled buffer. In an outbox it may instead stand for bytes that are not its own.
 type chunk struct {
-	buf   []byte // its capacity is a power of two
-	start int    // the bytes before it are used up
+	buf   []byte // if it is pooled, its capacity is a power of two
+	start int    // the bytes before this are used up
 	next  *chunk
-	file  *fileSpan
-}
-
-type fileSpan struct {
-	fd           int
-	offset, left int64
+	loan  *loan // nil if it is pooled
 }
 
 const (
@@ -42,10 +32,6 @@ func newChunk(size int) *chunk {
 }
 
 func (k *chunk) free() {
-	if k.file != nil {
-		_ = unix.Close(k.file.fd)
-		return
-	}
 	k.buf, k.start, k.next = k.buf[:0], 0, nil
 	chunkPools[chunkClass(cap(k.buf))].Put(k)
 }
@@ -59,13 +45,6 @@ func (k *chunk) bytes() []byte {
 }
 
 func (k *chunk) room() []byte { return k.buf[len(k.buf):cap(k.buf)] }
-
-func (k *chunk) size() int64 {
-	if k.file != nil {
-		return k.file.left
-	}
-	return int64(len(k.buf) - k.start)
-}
 
 // resize moves the bytes to a buffer with at least this much room after them.
 func (k *chunk) resize(room int) {
@@ -115,87 +94,4 @@ func borrowCopy(p []byte) ([]byte, *chunk) {
 	}
 	k := newChunk(len(p)).append(p)
 	return k.bytes(), k
-}
-
-// An outbox is a queue of bytes to be sent. Empty, it owns no buffer.
-type outbox struct {
-	last *chunk // the list is a circle, so last.next is the first
-	size int64
-}
-
-func (o *outbox) first() *chunk {
-	if o.last == nil {
-		return nil
-	}
-	return o.last.next
-}
-
-func (o *outbox) pushFront(k *chunk) {
-	if o.last == nil {
-		o.last, k.next = k, k
-	} else {
-		k.next, o.last.next = o.last.next, k
-	}
-	o.size += k.size()
-}
-
-func (o *outbox) pushBack(k *chunk) {
-	o.pushFront(k)
-	o.last = k
-}
-
-func (o *outbox) write(p []byte) {
-	// Growing the last chunk, rather than adding one, lets a single send take it all.
-	if k := o.last; k != nil && k.file == nil && len(k.buf)+len(p) <= max(cap(k.buf), largestChunk) {
-		k.append(p)
-		o.size += int64(len(p))
-		return
-	}
-	for len(p) > 0 {
-		n := min(len(p), largestChunk)
-		o.pushBack(newChunk(n).append(p[:n]))
-		p = p[n:]
-	}
-}
-
-// skip removes n bytes, all of them from the first chunk.
-func (o *outbox) skip(n int64) {
-	k := o.first()
-	o.size -= n
-	if k.file != nil {
-		k.file.offset += n
-		k.file.left -= n
-	} else {
-		k.start += int(n)
-	}
-	if k.size() > 0 {
-		return
-	}
-	o.last.next = k.next
-	if k == o.last {
-		o.last = nil
-	}
-	k.free()
-}
-
-// load turns the start of the file that is first in the queue into bytes.
-func (o *outbox) load() (int, error) {
-	f := o.first().file
-	size := int(min(f.left, largestChunk))
-	k := newChunk(size)
-	n, err := unix.Pread(f.fd, k.room()[:size], f.offset)
-	if n <= 0 { // without an error, the file is shorter than was promised
-		k.free()
-		return 0, os.NewSyscallError("pread", cmp.Or(err, io.ErrUnexpectedEOF))
-	}
-	k.buf = k.buf[:n]
-	o.skip(int64(n))
-	o.pushFront(k)
-	return n, nil
-}
-
-func (o *outbox) clear() {
-	for o.last != nil {
-		o.skip(o.first().size())
-	}
 }

@@ -252,7 +252,8 @@ func TestAWriteAfterAResetIsReported(t *testing.T) {
 			p, peer := r.accept("tcp", Config{})
 			peer.reset()
 			p.awaitReset()
-			p.write(bulk()[:size])
+			_, err := p.Write(bulk()[:size]) // a large write finds out at once
+			r.require((err == net.ErrClosed) == (size == largeWrite), "a write of %d bytes returned %v", size, err)
 			r.require(!p.closed, "OnClose ran inside Write")
 			p.endsByReset(ErrUnsent)
 		}

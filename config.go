@@ -14,14 +14,15 @@ import (
 // *Config is an empty one.
 //
 // A connection's callbacks run on its loop, and never inside one another. A panic in one
-// is logged and closes that connection.
+// is logged and resets that connection.
 type Config struct {
 	// Split cuts the input into messages. Nil delivers bytes as they come.
 	Split Splitter
 
 	// OnOpen runs first, once the connection is made and any TLS handshake is done.
 	OnOpen func(c *Conn)
-	// OnMessage gets each message, which is valid only until it returns.
+	// OnMessage gets each message, which it may change in place, and which is valid only
+	// until it returns.
 	OnMessage func(c *Conn, msg []byte)
 	// OnDrain runs whenever all that was written has been handed to the kernel, or
 	// dropped because the socket has failed.
@@ -32,6 +33,8 @@ type Config struct {
 	// OnShutdown runs after [Server.Shutdown]. Nil closes the connection as soon as it
 	// is between two messages and not paused.
 	OnShutdown func(c *Conn)
+	// OnSilence runs when half of MaxSilence has passed, which is the time to send a ping.
+	OnSilence func(c *Conn)
 	// OnClose runs last, exactly once, for every connection that had its OnOpen or came
 	// from Dial or Adopt. The reason is nil after Close or Detach; [io.EOF] if the peer's
 	// EOF ended it; [net.ErrClosed] if its server or loop did, or its dial was cancelled;
@@ -48,14 +51,18 @@ type Config struct {
 	// relays, and for clients that write everything before they read. Other connections
 	// always read, so that two ends with full queues cannot wait for each other.
 	HighWater int
-	// MaxBuffered is the most output that may wait in memory; 0 means 64 MiB. A write
-	// that would pass it aborts the connection with [ErrOverflow].
+	// MaxBuffered is the most output that may wait in memory after the socket has refused
+	// it; 0 means 64 MiB. A write that would pass it aborts the connection with [ErrOverflow].
 	MaxBuffered int
 	// MaxConns stops a server from accepting while it has so many connections; 0 means no limit.
 	MaxConns int
 	// IdleTimeout closes a connection on which no byte has moved for so long; 0 means never.
 	// It spares one that is paused with no output waiting: that is not the peer's fault.
 	IdleTimeout time.Duration
+	// MaxSilence closes a connection whose peer has sent nothing for so long; 0 means never.
+	// This end's own writes do not renew it. It spares a connection whose input this end
+	// holds back, a peer that has sent its EOF, and one that is still reading a backlog.
+	MaxSilence time.Duration
 	// Linger is how long Close waits for the peer to close too, once all the output has
 	// reached it; 0 means 5 s, and negative not at all. A peer that sends later is reset.
 	Linger time.Duration
@@ -70,22 +77,27 @@ type Config struct {
 	// Workers are the loops that a server spreads its connections over. Nil means its own.
 	Workers *Group
 
-	// A protocol that keeps state sets attach, which gives each connection a copy of the
-	// Config that leads to its session.
-	attach  func(*Conn, *Config) *Config
-	session session
-	shared  any // what all the sessions share
-}
+	// The remaining fields are for writing a protocol, with [State] and [Conn.SetOwing].
 
-// A session is a protocol's state for one connection.
-type session interface {
-	// reject is told that input has ended in an error, and closes the connection once the
-	// replies that it owes are written.
-	reject(error)
-	// owesReply reports whether the peer is silent because it waits for this end.
-	owesReply() bool
-	// abandon is told that SetConfig has given the connection to another protocol.
-	abandon()
+	// OnInput takes the place of Split and OnMessage, for a protocol that acts on input as it
+	// parses it. It returns a size as a [Splitter] does, and if that is within data, it has
+	// dealt with those bytes. It may change them. It enforces MaxMessage itself. Its error
+	// is bad input.
+	OnInput func(c *Conn, data []byte, seen int) (size int, err error)
+	// OnClosing runs once before an orderly close, and may write: after Close, after bad
+	// input, and after an EOF or a shutdown that has no callback of its own. It gets the input
+	// that was not delivered, and the reason. Under TLS, an EOF without close_notify matches
+	// both [io.EOF] and [io.ErrUnexpectedEOF]. If the connection is then owing a reply, the
+	// close waits, and good input goes on, until it no longer is.
+	OnClosing func(c *Conn, rest []byte, reason error)
+	// Frame turns each write into the bytes to send: head, and then body, which is usually
+	// msg. If shared is true, msg is a string's bytes, which it must not change, and the body
+	// that it returns must never change either. Its error fails the write and, unless it is
+	// [net.ErrClosed] itself, aborts the connection.
+	Frame func(c *Conn, msg []byte, shared bool) (head, body []byte, err error)
+	// Protocol is a pointer that tells this protocol from others, and holds what its
+	// connections share.
+	Protocol any
 }
 
 // The errors that this package adds to the standard ones.
@@ -94,23 +106,42 @@ var (
 	ErrTooLarge = errors.New("ev: message too large")
 	// ErrOverflow is a write beyond [Config.MaxBuffered], or beyond a [PacketConn]'s queue.
 	ErrOverflow = errors.New("ev: too much output is waiting")
+	// ErrOverBudget is the reason for aborting a stalled connection when all of them together
+	// hold more than [Options.MaxBuffered].
+	ErrOverBudget = errors.New("ev: the connections together hold too much memory")
 	// ErrUnsent is part of the reason for a close in which output was lost.
 	ErrUnsent = errors.New("ev: output was not delivered")
 )
 
-// largestMessage is 1 GiB, or 256 MiB where a buffer for more would overflow an int.
-const largestMessage = min(1<<30, math.MaxInt/8+1)
+const (
+	// largestMessage is 1 GiB, or 256 MiB where a buffer for more would overflow an int.
+	largestMessage     = min(1<<30, math.MaxInt/8+1)
+	defaultHighWater   = 256 << 10
+	defaultMaxBuffered = 64 << 20
+)
 
-func (c *Config) maxMessage() int    { return min(orElse(c.MaxMessage, 16<<20), largestMessage) }
-func (c *Config) highWater() int64   { return int64(orElse(c.HighWater, 256<<10)) }
-func (c *Config) maxBuffered() int64 { return int64(orElse(c.MaxBuffered, 64<<20)) }
-
-// orElse is cmp.Or without its loop, which shows in the cost of a small message.
-func orElse(setting, otherwise int) int {
-	if setting == 0 {
-		return otherwise
+func (c *Config) check() {
+	if c.OnInput != nil && (c.Split != nil || c.OnMessage != nil) {
+		panic("ev: Config.Split and Config.OnMessage cannot be used with a protocol that sets OnInput")
 	}
-	return setting
+}
+
+func (c *Config) maxMessage() int    { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
+func (c *Config) maxBuffered() int64 { return int64(cmp.Or(c.MaxBuffered, defaultMaxBuffered)) }
+
+func (c *Config) highWater() int64 {
+	if c.HighWater < 0 {
+		return math.MaxInt64
+	}
+	return int64(cmp.Or(c.HighWater, defaultHighWater))
+}
+
+// lowestLimit returns a size of queued output below which no limit has to be checked.
+func (c *Config) lowestLimit() int64 {
+	if c.HighWater == 0 && c.MaxBuffered == 0 {
+		return defaultHighWater
+	}
+	return min(c.highWater(), c.maxBuffered(), largestChunk)
 }
 
 func (c *Config) linger() time.Duration { return c.within(cmp.Or(c.Linger, 5*time.Second)) }

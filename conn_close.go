@@ -2,7 +2,7 @@ package ev
 
 import (
 	"cmp"
-	"fmt"
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -11,19 +11,41 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A closer is the state of a connection that is on its way out.
-type closer struct {
-	reason   error
-	lost     bool          // some output will not arrive
-	trailer  int64         // bytes at the end of the output that are not the user's
-	left     int64         // the output still undelivered when last looked at
+// An orderly close has these steps:
+//
+//  1. beginClose refuses further writes.
+//  2. If there is a protocol, announceClose lets it write its last words, and waits for the
+//     replies that it owes.
+//  3. closeOutput puts EOF behind the queue. Flushes send the queue, and under TLS, encrypt
+//     adds close_notify behind it.
+//  4. After each flush, finishOutput sends the FIN once the kernel has all of that.
+//  5. checkClose waits until the peer has received it all and has closed too.
+//  6. end closes the descriptor, and the next turn calls OnClose.
+//
+// Every other way to close goes straight to end.
+
+// An ending is the state of a connection that is on its way out.
+type ending struct {
+	reason    error
+	badInput  error // why input was rejected, if it was
+	lost      bool  // some output will not arrive
+	premature bool  // it ended during its dial or handshake
+
+	timer    *Timer        // brings checkClose back
+	left     int64         // the output that was undelivered when checkClose last looked
 	progress time.Duration // when that last changed
+
 	onDetach func(net.Conn, []byte, error)
 	detached net.Conn
 }
 
-// notMeasured, in closer.left, makes the next look count as progress.
-const notMeasured = -1
+func (c *Conn) ending() *ending {
+	r := c.rare()
+	if r.ending == nil {
+		r.ending = &ending{left: -1} // the first look counts as progress
+	}
+	return r.ending
+}
 
 // Close ends the connection in good order, and returns at once. No more input is
 // delivered. All that was written is sent, followed by EOF. Input is then discarded until
@@ -33,66 +55,114 @@ const notMeasured = -1
 //
 // Before OnOpen it cancels the dial, unless something has been written. The error is
 // [net.ErrClosed] if the connection is closing already; the outcome goes to OnClose.
-func (c *Conn) Close() error {
-	if c.is(closing | detaching | ended) {
+func (c *Conn) Close() error { return c.CloseFor(nil) }
+
+// CloseFor is Close with a reason, which OnClosing and OnClose get. Neither waits for a
+// reply that [Conn.SetOwing] has announced.
+func (c *Conn) CloseFor(reason error) error {
+	c.Loop().checkOwner("Conn.Close")
+	if !c.takesInput() {
 		return net.ErrClosed
 	}
-	c.closeFor(nil)
+	c.unset(owing)
+	if c.parting == staying {
+		c.beginClose(reason)
+		return nil
+	}
+	if reason != nil && c.output != outputFailed {
+		c.ending().reason = reason
+	}
+	c.closeOutput()
 	return nil
 }
 
-func (c *Conn) closeFor(reason error) {
-	if c.is(closing | detaching | ended) {
+func (c *Conn) beginClose(reason error) {
+	if c.parting != staying || c.hasEnded() {
 		return
 	}
 	c.refuseSends()
 	switch {
-	case c.is(broken):
-		c.end(c.extra.reason)
-	case c.is(connecting|handshaking) && c.queuedByUser()+c.underway() == 0:
-		c.end(cmp.Or(reason, net.ErrClosed))
-	default:
-		c.unset(openOwed | timed)
-		c.set(closing | finWanted)
-		if c.config().Linger < 0 {
-			c.set(hasty)
+	case c.output == outputFailed:
+		c.end(abruptly, c.ending().reason)
+	case c.life != established && c.Buffered() == 0:
+		c.end(cleanly, cmp.Or(reason, net.ErrClosed))
+	case c.Config().OnClosing != nil || c.is(owing):
+		c.ending().reason = reason
+		c.moveParting(announcing)
+		if c.output == outputOpen {
+			c.moveOutput(outputFrozen)
 		}
-		c.extras().reason = reason
-		c.extra.left = notMeasured
-		c.flushSoon()
+		c.schedule()
+	default:
+		c.ending().reason = reason
+		c.closeOutput()
 	}
+}
+
+// announceClose runs in a turn, once all that Send had accepted is in the queue.
+func (c *Conn) announceClose() {
+	c.moveParting(finishing)
+	if c.output == outputFrozen {
+		c.moveOutput(outputOpen)
+	}
+	if onClosing := c.Config().OnClosing; onClosing != nil {
+		onClosing(c, c.in.bytes(), c.extra.tls.qualify(c.ending().reason))
+	}
+	if c.input == inputRejected || c.input == inputFinished {
+		c.in = c.in.drop()
+		c.unset(backlog)
+		c.account()
+	}
+	switch {
+	case c.parting != finishing || c.hasEnded(): // OnClosing has closed it
+	case !c.is(owing):
+		c.closeOutput()
+	case c.output == outputOpen:
+		c.allowSends()
+		c.schedule() // for input that was read before
+	}
+}
+
+func (c *Conn) closeOutput() {
+	e := c.ending()
+	if c.output == outputFailed {
+		c.end(abruptly, e.reason)
+		return
+	}
+	if e.badInput != nil && errors.Is(e.reason, e.badInput) {
+		c.warn("ev: bad input", e.badInput)
+	}
+	c.refuseSends()
+	c.moveParting(closing)
+	c.stopTimeouts()
+	if c.output == outputOpen {
+		c.moveOutput(outputEnding)
+	}
+	if c.in != nil {
+		c.schedule() // a turn discards it
+	}
+	c.flushSoon()
 }
 
 // CloseWrite sends EOF after all that was written, and goes on reading. When input has
 // ended too, the connection closes. A pipe or terminal cannot end one direction alone: if
 // it can still be read, the error is ENOTSOCK.
 func (c *Conn) CloseWrite() error {
-	if c.is(unwritable) {
-		return net.ErrClosed
+	if err := c.checkWritable(); err != nil {
+		return err
 	}
 	switch {
-	case c.is(writeOnly):
-		c.closeFor(nil)
-	case c.is(toldEOF):
-		c.closeFor(io.EOF)
-	case c.is(notSocket):
+	case c.medium == outputFile:
+		return c.Close()
+	case c.input == inputFinished:
+		return c.CloseFor(io.EOF)
+	case c.medium == plainFile:
 		return os.NewSyscallError("shutdown", unix.ENOTSOCK)
-	default:
-		c.set(finWanted)
-		c.refuseSends()
-		c.flushSoon()
 	}
+	c.refuseSends()
+	c.moveOutput(outputEnding)
+	c.flushSoon()
 	return nil
-}
-
-// Abort ends the connection now, drops its output, and resets a TCP peer, so that it does
-// not take the stream for whole. OnClose gets the reason, or [net.ErrClosed] for nil.
-func (c *Conn) Abort(reason error) {
-	if !c.is(connecting | ended) {
-		c.noteLoss()
-		_ = unix.SetsockoptLinger(c.io.Fd(), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
-	}
-	c.end(cmp.Or(reason, net.ErrClosed))
 }
 
 // Detach takes the connection off the loop. No more input is delivered or output taken.
@@ -102,208 +172,115 @@ func (c *Conn) Abort(reason error) {
 //
 // If output has ended already, or this is not a socket, Detach fails and fn is not called.
 func (c *Conn) Detach(fn func(nc net.Conn, unread []byte, err error)) error {
-	if c.is(unwritable) {
-		return net.ErrClosed
+	if err := c.checkWritable(); err != nil {
+		return err
 	}
-	if c.is(notSocket) {
+	if !c.medium.isSocket() {
 		return os.NewSyscallError("detach", unix.ENOTSOCK)
 	}
-	c.unset(timed)
-	c.set(detaching)
-	c.extras().onDetach = fn
-	c.extra.left = notMeasured
+	c.ending().onDetach = fn
 	c.refuseSends()
+	c.moveParting(detaching)
+	c.moveOutput(outputFrozen)
+	c.stopTimeouts()
 	c.flushSoon()
 	return nil
 }
 
-// finishOutput follows each flush once no more output is to come.
+func (c *Conn) handOver() {
+	c.rememberAddresses()
+	f := os.NewFile(uintptr(c.io.disown()), "ev")
+	nc, err := net.FileConn(f)
+	_ = f.Close() // nc has a duplicate
+	if err == nil && c.extra.tls != nil {
+		nc = c.extra.tls.detach(nc)
+	}
+	c.ending().detached = nc
+	c.end(cleanly, err)
+}
+
+// finishOutput follows each flush once writes are refused.
 func (c *Conn) finishOutput() {
-	if c.is(connecting | handshaking | broken | ended) {
+	switch {
+	case c.life != established || c.output == outputFailed:
 		return
-	}
-	flushed := c.Buffered() == 0
-	if flushed && c.is(detaching) {
-		c.schedule() // for a turn, in which no read is under way
+	case c.parting == detaching && c.flushed():
+		c.schedule() // the descriptor is handed over in a turn, when no read is under way
 		return
-	}
-	// When the descriptor is about to be closed, that sends the FIN.
-	if flushed && !c.is(finSent) && (!c.is(closing) || !c.mayEnd(c.undelivered())) {
-		c.set(finSent)
-		c.extras().trailer += finSize
+	case c.onlyFINIsLeft() && (c.parting != closing || !c.closeIsComplete(c.undelivered())): // else closing the descriptor sends it
+		c.moveOutput(outputShut)
 		_ = unix.Shutdown(c.io.Fd(), unix.SHUT_WR) // if the socket has failed, the poll says so
 	}
-	if c.is(closing | detaching) {
+	if c.parting >= closing {
 		c.checkClose()
 	}
 }
 
+// onlyFINIsLeft reports whether the kernel has everything that goes before the FIN.
+func (c *Conn) onlyFINIsLeft() bool {
+	if c.extra.tls != nil {
+		return c.output == outputSealed && c.flushed()
+	}
+	return c.output == outputEnding && c.flushed()
+}
+
 // undelivered returns how much of the user's output the peer's kernel has not yet taken.
 func (c *Conn) undelivered() int64 {
-	n := c.queued() + c.underway()
-	if !c.is(connecting | notTCP | ended) {
-		n += unacknowledged(c.io.Fd())
+	var inKernel int64
+	if c.hasSocket() && c.medium == tcpSocket {
+		inKernel = unacknowledged(c.io.Fd())
 	}
-	return max(n-c.extras().trailer, 0)
+	if c.output == outputShut {
+		inKernel -= finSize
+	}
+	if t := c.extra.tls; t != nil {
+		inKernel += t.wire.size - t.trailer
+	}
+	return c.out.size + c.underway() + max(inKernel, 0)
 }
 
-// progressed notes how much is undelivered, and reports whether that has changed.
-func (c *Conn) progressed() bool {
-	before := c.extra.left
-	c.extra.left = c.undelivered()
-	return c.extra.left != before
-}
-
-// mayEnd reports whether a closing connection has nothing left to wait for.
-func (c *Conn) mayEnd(undelivered int64) bool {
-	trailerOwed := c.is(filtered) && !c.is(trailerQueued)
-	return undelivered == 0 && c.queued() == 0 && !trailerOwed && c.is(sawEOF|hasty|notSocket)
+// closeIsComplete reports whether a closing connection has nothing left to wait for.
+func (c *Conn) closeIsComplete(undelivered int64) bool {
+	if undelivered > 0 || c.output != outputShut && !c.onlyFINIsLeft() {
+		return false
+	}
+	cfg := c.Config()
+	unanswered := c.ending().badInput != nil && cfg.OnClosing == nil // a peer at fault is not waited for
+	return c.sawEOF() || cfg.Linger < 0 || unanswered || !c.medium.isSocket()
 }
 
 // checkClose ends a Close or Detach that is complete or stuck. The kernel has no event for
 // the arrival of the last byte, so a timer comes back to look.
 func (c *Conn) checkClose() {
-	x, now := c.extra, c.Loop().clock()
-	if c.progressed() {
-		x.progress = now
+	e, now, cfg := c.ending(), c.Loop().clock(), c.Config()
+	if left := c.undelivered(); left != e.left || c.extra.rare.writing.waiting() {
+		e.left, e.progress = left, now
 	}
-	left, patience := x.left, c.config().within(c.streams.timeouts.stall)
-	if left == 0 && c.queued() == 0 && c.is(closing) {
-		patience = c.config().linger()
+	patience := cfg.within(c.streams().timeouts.stall)
+	delivered := c.parting == closing && e.left == 0 && c.flushed()
+	if delivered {
+		patience = cfg.linger()
 	}
-	switch waited := now - x.progress; {
-	case c.is(closing) && (c.mayEnd(left) || left == 0 && waited >= patience):
-		c.endQuietly(x.reason)
+	waited := now - e.progress
+	switch {
+	case c.parting == closing && c.closeIsComplete(e.left), delivered && waited >= patience:
+		c.end(cleanly, e.reason)
 	case waited >= patience:
-		c.Abort(fmt.Errorf("ev: the peer takes no more output: %w", os.ErrDeadlineExceeded))
-	case c.is(sawEOF | hasty):
-		if !c.checkSocket() {
-			c.setTimer(min(waited+time.Millisecond, patience/4, time.Second))
-		}
-	default:
-		c.setTimer(min(patience/4, time.Second))
+		c.end(abruptly, errStalled)
+	case !c.closeIsWaitingOnlyForAcks():
+		c.checkCloseAfter(min(patience/4, time.Second))
+	case !c.checkSocket():
+		c.checkCloseAfter(min(waited+time.Millisecond, patience/4, time.Second))
 	}
 }
 
-// checkSocket reports whether the socket has failed, and acts on it.
-func (c *Conn) checkSocket() bool {
-	errno, _ := unix.GetsockoptInt(c.io.Fd(), unix.SOL_SOCKET, unix.SO_ERROR)
-	if errno > 0 {
-		c.fail(os.NewSyscallError("socket", unix.Errno(errno)))
-	}
-	return errno > 0
-}
+// closeIsWaitingOnlyForAcks reports whether the close ends without another event from the poll.
+func (c *Conn) closeIsWaitingOnlyForAcks() bool { return c.sawEOF() || c.closeIsComplete(0) }
 
-// fail ends the output of a socket that has failed. Its input is still delivered: a peer
-// that answers and then resets has often said why.
-func (c *Conn) fail(err error) {
-	if c.is(broken | ended) {
-		return
+func (c *Conn) checkCloseAfter(delay time.Duration) {
+	e := c.ending()
+	if e.timer == nil {
+		e.timer = c.newTimer(func(t *Timer) { t.Data.(*Conn).checkClose() })
 	}
-	x := c.extras()
-	c.noteLoss()
-	if x.lost || !c.is(closing) { // else the Close has done its job
-		x.reason = err
-	}
-	c.unset(blocked)
-	c.set(broken)
-	c.refuseSends()
-	c.dropOutput()
-	if c.is(closing | detaching) {
-		c.end(x.reason)
-		return
-	}
-	c.checkCongestion()
-	c.set(drainOwed) // for those who have paused until then
-	c.schedule()
-}
-
-func (c *Conn) noteLoss() {
-	if c.undelivered() > 0 {
-		c.extras().lost = true
-	}
-}
-
-func (c *Conn) dropOutput() {
-	c.out.clear()
-	c.extra.wire.clear()
-	c.extra.fileBytes = 0
-}
-
-// drop closes the connection now, having sent all that the socket takes without waiting.
-func (c *Conn) drop(reason error) {
-	if c.is(ended) {
-		return
-	}
-	if c.is(closing|broken) && c.extra.reason != net.ErrClosed && c.extra.reason != io.EOF {
-		reason = cmp.Or(c.extra.reason, reason)
-	}
-	c.refuseSends()
-	c.unset(detaching)
-	c.set(finWanted)
-	c.extras().writing.stop()
-	c.extra.writing = nil
-	for !c.is(ended) {
-		before := c.queued()
-		c.unset(blocked)
-		c.transmit()
-		if c.queued() == before {
-			break
-		}
-	}
-	c.endQuietly(reason)
-}
-
-// endQuietly is end without the reset that unread input would cause.
-func (c *Conn) endQuietly(reason error) {
-	if !c.is(connecting|notSocket|ended) && (!c.is(sawEOF) || c.is(filtered)) {
-		discardInput(c.io.fd)
-	}
-	c.end(reason)
-}
-
-// end closes the descriptor, and leaves OnClose to the next turn.
-func (c *Conn) end(reason error) {
-	if c.is(ended) {
-		return
-	}
-	x := c.extras()
-	if c.peerPort == 0 {
-		c.RemoteAddr() // while there is a socket to ask
-	}
-	c.LocalAddr()
-	c.refuseSends()
-	x.reason = reason
-	if c.out.size+c.underway() > 0 || c.queuedByUser() > x.trailer {
-		x.lost = true
-	}
-	c.unset(openOwed | timed | blocked)
-	c.set(ended)
-	if x.timer != nil {
-		x.timer.Stop()
-	}
-	if x.cancelDial != nil {
-		x.cancelDial()
-	}
-	if x.filter != nil {
-		x.filter.abandon()
-	}
-	x.reading.stop()
-	x.writing.stop()
-	c.dropOutput()
-	_ = c.io.Close() // there may be no descriptor yet
-	c.schedule()
-}
-
-func (c *Conn) handOver() {
-	c.LocalAddr()
-	c.RemoteAddr()
-	f := os.NewFile(uintptr(c.io.disown()), "ev")
-	nc, err := net.FileConn(f)
-	_ = f.Close() // nc has a duplicate
-	if err == nil && c.is(filtered) {
-		nc = c.extra.filter.detach(nc)
-	}
-	c.extra.detached = nc
-	c.end(err)
+	e.timer.Reset(delay)
 }

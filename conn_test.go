@@ -136,8 +136,13 @@ func TestPassingMaxBufferedAbortsTheConnection(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachConnRig(t, func(r connRig) {
 				p, peer := r.accept("tcp", Config{MaxBuffered: 100})
-				check(r.t, calls[0](p.Conn, bulk()[:100]))
-				mustMatch(r.t, calls[1](p.Conn, bulk()[:1]), ErrOverflow)
+				for i := 0; !p.closed; i++ { // the peer reads nothing
+					if err := calls[i%2](p.Conn, bulk()[:60]); err != nil {
+						r.require(err == ErrOverflow || err == net.ErrClosed, "write %d failed with %v", i, err)
+					}
+					check(r.t, r.Run(NoWait))
+					r.require(p.Buffered() <= 100, "%d bytes are buffered", p.Buffered())
+				}
 				mustMatch(r.t, calls[1](p.Conn, nil), net.ErrClosed)
 				p.endsWith(ErrOverflow, ErrUnsent)
 				_, err := peer.rest()
@@ -427,7 +432,8 @@ func TestAConnectionThatThePollRefusesIsClosed(t *testing.T) {
 		p, peer := r.accept("tcp", Config{})
 		DropFromPoll(r.Loop, p.fd())
 		p.endsWith(os.ErrInvalid)
-		peer.hearEOF()
+		_, err := peer.rest()
+		mustMatch(r.t, err, unix.ECONNRESET)
 	})
 }
 
@@ -545,7 +551,7 @@ func TestSendFileKeepsItsPlaceAmongWrites(t *testing.T) {
 			want = slices.Concat(want, []byte(strconv.Itoa(i)), bulk()[span[0]:][:span[1]])
 		}
 		mustMatch(r.t, p.SendFile(f, -1, 1), os.ErrInvalid)
-		mustEqual(r.t, p.Buffered(), len(want))
+		r.require(p.Buffered() > 1<<20 && p.Buffered() <= len(want), "%d bytes of %d are buffered", p.Buffered(), len(want))
 		check(r.t, f.Close())
 		peer.receives(want)
 		r.require(openFDs(r.t) < fds && !p.closed, "a descriptor is left, or the connection has closed")

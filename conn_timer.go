@@ -4,57 +4,135 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
-// setTimer starts the connection's one timer, whose meaning follows from its state.
-func (c *Conn) setTimer(after time.Duration) {
-	x := c.extras()
-	if x.timer == nil {
-		x.timer = c.Loop().newInternalTimer(c.expired)
-	}
-	x.timer.Reset(after)
+// A timeoutError is the reason for a close after one of the package's own time limits.
+type timeoutError string
+
+const (
+	errIdle      timeoutError = "connection idle"
+	errSilent    timeoutError = "the peer is silent"
+	errStalled   timeoutError = "the peer takes no more output"
+	errHandshake timeoutError = "TLS handshake"
+)
+
+func (t timeoutError) Error() string {
+	return fmt.Sprintf("ev: %s: %v", string(t), os.ErrDeadlineExceeded)
+}
+func (t timeoutError) Unwrap() error { return os.ErrDeadlineExceeded }
+
+// newTimer returns a timer whose Data is c, so that its callback needs no closure.
+func (c *Conn) newTimer(fn func(*Timer)) *Timer {
+	t := c.Loop().NewTimer(0, 0, fn)
+	t.state |= isInternal
+	t.Data = c
+	return t
 }
 
-// restartTimer makes the timer count idleness, if there is a limit to that.
-func (c *Conn) restartTimer() {
-	c.setIf(timed, c.config().IdleTimeout > 0 && !c.is(closing|detaching))
-	if c.is(timed) {
-		c.setTimer(c.config().IdleTimeout)
-	} else if c.extra != nil && c.extra.timer != nil {
-		c.extra.timer.Stop()
-		c.extra.timer = nil
+// restartTimeouts starts or stops the timers of IdleTimeout and MaxSilence, as the Config says.
+func (c *Conn) restartTimeouts() {
+	var idle, silence time.Duration
+	if cfg := c.Config(); c.life == established && c.takesInput() {
+		idle, silence = cfg.IdleTimeout, cfg.MaxSilence
+	}
+	if idle > 0 || c.extra.idle != nil {
+		c.restartTimer(&c.extras().idle, idle, func(t *Timer) { t.Data.(*Conn).checkIdle() })
+	}
+	if silence > 0 || c.extra.silence != nil {
+		c.silence = noticeNone
+		c.restartTimer(&c.extras().silence, silence/2, func(t *Timer) { t.Data.(*Conn).checkSilence() })
 	}
 }
 
-// touch notes that bytes have moved.
-func (c *Conn) touch() {
-	if c.is(timed) {
-		c.extra.timer.Reset(c.config().IdleTimeout)
-	}
-}
+// stopTimeouts is for a connection whose state has no use for them any more.
+func (c *Conn) stopTimeouts() { c.restartTimeouts() }
 
-func (c *Conn) expired() {
+func (c *Conn) restartTimer(timer **Timer, after time.Duration, fn func(*Timer)) {
 	switch {
-	case c.is(handshaking):
-		c.end(fmt.Errorf("ev: TLS handshake: %w", os.ErrDeadlineExceeded))
-	case c.is(closing | detaching):
-		c.checkClose()
-	case c.onlySeemsIdle():
-		c.touch()
-	default:
-		c.drop(fmt.Errorf("ev: connection idle: %w", os.ErrDeadlineExceeded))
+	case after > 0:
+		if *timer == nil {
+			*timer = c.newTimer(fn)
+		}
+		(*timer).Reset(after)
+	case *timer != nil:
+		(*timer).Stop()
+		*timer = nil
 	}
 }
 
-// onlySeemsIdle reports whether the silence is this end's doing, or no silence at all.
-func (c *Conn) onlySeemsIdle() bool {
-	session := c.config().session
-	keepsPeerWaiting := c.is(paused) || session != nil && session.owesReply()
-	if keepsPeerWaiting && c.queued() == 0 && !c.is(broken) {
-		return true
+// touch postpones the idle timeout.
+func (c *Conn) touch() {
+	if t := c.extra.idle; t != nil {
+		t.Reset(c.Config().IdleTimeout)
 	}
-	if c.extra.reading.waiting() || c.extra.writing.waiting() {
-		return true
+}
+
+// heard postpones the limit on silence, because the peer has shown that it is alive.
+func (c *Conn) heard() {
+	if t := c.extra.silence; t != nil {
+		c.silence = noticeNone
+		t.Reset(c.Config().MaxSilence / 2)
 	}
-	return c.progressed() && c.extra.left > 0 // the kernel drains its queue without telling
+}
+
+func (c *Conn) checkIdle() {
+	// After its EOF the peer has most likely gone, so the wait for a reply is not endless.
+	keepsPeerWaiting := c.held(^byState) || c.is(owing) && !c.sawEOF()
+	if keepsPeerWaiting && c.queued() == 0 && c.output != outputFailed || c.waitsForRate() || c.hasUnreadInput() {
+		c.touch()
+		return
+	}
+	switch before, left := c.measureUndelivered(); left {
+	case 0:
+		c.cut(cleanly, errIdle)
+	case before:
+		c.cut(abruptly, errIdle)
+	default: // the kernel sends what it holds without telling
+		c.touch()
+	}
+}
+
+// checkSilence runs after each half of MaxSilence.
+func (c *Conn) checkSilence() {
+	// Congestion is no excuse, since it is the peer that does not read, except in a relay.
+	excuses := ^(byState | byCongestion)
+	if c.queued() == 0 {
+		excuses |= byCongestion
+	}
+	switch before, left := c.measureUndelivered(); {
+	case c.held(excuses) || c.sawEOF() || c.waitsForRate() || c.hasUnreadInput():
+		c.heard()
+	case left > 0 && left < before: // it is still reading, and may not have reached a ping
+		c.heard()
+	case c.silence == noticeNone:
+		c.extra.silence.Reset(c.Config().MaxSilence / 2)
+		c.silence = noticeDue
+		c.schedule()
+	default:
+		c.cut(afterFault, errSilent)
+	}
+}
+
+func (c *Conn) waitsForRate() bool { return c.held(byRate) || c.extra.rare.writing.waiting() }
+
+// hasUnreadInput reports whether the peer has sent something that the loop has not come round
+// to, because it is busy or the process was stopped. A timeout must not blame the peer for that.
+func (c *Conn) hasUnreadInput() bool {
+	return c.wantsInput() && c.pollsReadable()
+}
+
+// pollsReadable asks the socket itself whether a read would return, if only with EOF.
+func (c *Conn) pollsReadable() bool {
+	ready, _ := pollFor([]unix.PollFd{{Fd: c.io.fd, Events: unix.POLLIN}}, 0)
+	return ready > 0
+}
+
+// measureUndelivered returns the undelivered output at the last look, and at this one.
+func (c *Conn) measureUndelivered() (before, now int64) {
+	if before, now = c.extra.rare.undelivered, c.undelivered(); before != now {
+		c.rare().undelivered = now
+	}
+	return before, now
 }

@@ -8,25 +8,40 @@ import (
 	"runtime/debug"
 )
 
-// A connection's turn: what leads to one, and the callbacks that run in it.
+// A connection's callbacks run only in its turn. Everything else changes its state and
+// schedules a turn, so no callback ever runs inside the call that caused it.
 
-// schedule gives c a turn. That is the only place where its callbacks run.
+type turnState uint8
+
+const (
+	noTurn     turnState = iota
+	inTurn               // one of its callbacks may be running
+	missedTurn           // and a nested Run has found it due for another turn
+)
+
 func (c *Conn) schedule() {
 	if !c.is(scheduled) {
 		c.set(scheduled)
-		c.streams.ready = append(c.streams.ready, c)
-		c.streams.task.Feed(0)
+		s := c.streams()
+		s.ready = append(s.ready, c)
+		s.task.feed(0)
 	}
 }
 
-// connEvent is called from the poll, so it only takes note.
-func connEvent(w *IO, ev Events) {
+// handlePoll is called from inside the poll, so it must run no callback of the user's. It
+// queues the connection for a read or a flush, and acts on a dial's result or a socket's error.
+func handlePoll(w *IO, ev Events) {
 	c := w.Data.(*Conn)
-	if ev&Error != 0 {
-		c.end(errUnwatchable)
+	switch {
+	case ev&Error != 0:
+		c.end(abruptly, errUnwatchable)
+		return
+	case c.life == connecting:
+		c.finishConnect(ev)
 		return
 	}
 	if ev&Write != 0 {
+		c.heard() // only a peer that reads can make room
 		c.unset(blocked)
 		c.flushSoon()
 	}
@@ -42,16 +57,19 @@ func connEvent(w *IO, ev Events) {
 	}
 }
 
-// watch asks the poll for what the connection can act on. Reading is given up only when
-// unwanted input arrives, so that a short Pause costs no system call.
+// watch asks the poll for what the connection can act on. It goes on asking about input
+// until some arrives that is not wanted, so that a short Pause costs no system call.
 func (c *Conn) watch() {
 	if c.is(muted) && c.wantsInput() {
 		c.unset(muted)
 	}
 	var ev Events
-	if !c.is(muted | sawEOF) {
+	switch {
+	case c.life == connecting:
+		ev = Write | severed
+	case !c.is(muted) && !c.sawEOF():
 		ev = Read
-	} else if !c.is(hungUp | broken) {
+	case !c.is(hungUp) && c.output != outputFailed:
 		ev = severed
 	}
 	if c.is(blocked) {
@@ -60,116 +78,147 @@ func (c *Conn) watch() {
 	c.io.Set(ev)
 }
 
-// takeTurn acts on a read, if there was one, and runs the callbacks that are owed.
-func (c *Conn) takeTurn(read *transfer) {
-	if c.is(inTurn) {
-		c.set(missedTurn)
+// takeTurn acts on a read, if there was one, and runs the callbacks that are due.
+func (c *Conn) takeTurn(t turn) {
+	if c.turn != noTurn {
+		c.turn = missedTurn
 		c.watch()
 		return
 	}
-	c.set(inTurn)
+	c.turn = inTurn
 	returned := false
 	defer func() {
 		if !returned {
-			c.panicked(recover())
+			c.panicked(recover(), debug.Stack())
 		}
-		c.unset(inTurn)
-		if c.is(missedTurn) {
-			c.unset(missedTurn)
+		if c.turn == missedTurn {
 			c.schedule()
 		}
+		c.turn = noTurn
 		c.watch()
 	}()
-	data := c.received(read)
-	if c.claim(openOwed) {
-		c.set(opened)
-		c.debug("ev: connection opened", nil)
-		c.call(c.config().OnOpen)
+	data := c.received(t)
+	if !c.is(opened) {
+		c.greet()
 	}
-	// Before the messages, whose replies would make it untrue.
-	if c.is(opened) && c.claim(drainOwed) && !c.is(closing|detaching|ended) {
-		c.call(c.config().OnDrain)
+	if c.drain == noticeDue && c.underway() == 0 && c.mayCall() { // before the messages, whose replies would make it untrue
+		c.drain = noticeGiven
+		c.call(c.Config().OnDrain)
+	}
+	if c.extra.rare.work != nil {
+		c.deliverResults()
 	}
 	c.deliver(data)
-	if c.is(sawEOF | shutdownOwed | detaching | broken | ended) {
+	if c.silence == noticeDue && c.mayCall() {
+		c.silence = noticeGiven
+		c.call(c.Config().OnSilence)
+	}
+	if c.hasEndingDue() {
 		c.conclude()
 	}
 	returned = true
 }
 
-// conclude is the part of a turn that deals with endings.
+// greet calls OnOpen, unless the connection is not ready for it or has been closed first.
+func (c *Conn) greet() {
+	if c.life == established && (c.parting == staying || c.parting == detaching) && !c.halted() {
+		c.set(opened)
+		c.holdByState()
+		c.debug("ev: connection opened", nil)
+		c.call(c.Config().OnOpen)
+	}
+}
+
+// hasEndingDue reports whether conclude may have something to do.
+func (c *Conn) hasEndingDue() bool {
+	return c.sawEOF() || c.parting != staying || c.shutdown == noticeDue || c.output == outputFailed || c.life == ended
+}
+
+// conclude is the last part of a turn, which deals with everything that ends.
 func (c *Conn) conclude() {
 	switch {
-	case c.is(ended):
-	case c.is(handshaking) && c.is(withheld): // the filter is at work on input that may say why
-	case c.is(broken):
-		if !c.is(backlog) && (c.is(sawEOF|rejected) || readableBytes(c.io.Fd()) == 0) {
-			c.end(c.extra.reason)
+	case c.hasEnded():
+	case c.held(byHandshake): // the handshake is at work on input that may say why the socket failed
+	case c.output == outputFailed:
+		if c.hasLastWords() {
+			break
 		}
-	case c.is(connecting | handshaking):
-	case c.is(detaching):
-		if c.Buffered() == 0 {
+		c.end(abruptly, c.ending().reason)
+	case c.life != established:
+	case c.parting == detaching:
+		if c.flushed() {
 			c.handOver()
 		}
-	case c.is(closing):
-		c.flushSoon()
-	case c.is(sawEOF) && !c.is(toldEOF|backlog|undeliverable) && !c.halted():
+	case c.parting == closing:
+		c.flushSoon() // which checks whether the close is complete
+	case c.input == inputExhausted && c.mayDeliver() && !c.is(backlog):
 		c.deliverEOF()
 	}
-	if c.is(shutdownOwed) && c.is(opened) {
-		c.shutDown()
+	if c.shutdown == noticeDue && c.mayCall() {
+		c.deliverShutdown()
 	}
-	if c.is(ended) && !c.is(gone) && !c.halted() {
+	if c.parting == announcing && !c.hasEnded() && c.underway() == 0 && !c.halted() {
+		c.announceClose()
+	}
+	if c.life == ended && !c.halted() {
 		c.farewell()
 	}
 }
 
-func (c *Conn) shutDown() {
-	if onShutdown := c.config().OnShutdown; onShutdown == nil {
-		if c.in == nil && !c.is(undeliverable) {
-			c.closeFor(net.ErrClosed)
-		}
-	} else if !c.is(closing|detaching|ended) && c.claim(shutdownOwed) {
+// hasLastWords reports whether a failed socket still has input to deliver. A peer that
+// answers and then resets has often said why.
+func (c *Conn) hasLastWords() bool {
+	if c.held(byProtocol) { // it waits for replies that can no longer be sent
+		return false
+	}
+	return c.is(backlog) || c.input == inputOpen && readableBytes(c.io.Fd()) > 0
+}
+
+func (c *Conn) deliverShutdown() {
+	if onShutdown := c.Config().OnShutdown; onShutdown != nil {
+		c.shutdown = noticeGiven
 		onShutdown(c)
+	} else if c.in == nil && c.extra.rare.partner == nil && c.mayDeliver() {
+		c.beginClose(net.ErrClosed)
 	}
 }
 
 // farewell runs the last callbacks.
 func (c *Conn) farewell() {
-	x := c.extra
-	if x.lost && (x.reason == nil || x.reason == io.EOF) {
-		x.reason = ErrUnsent
-	} else if x.lost {
-		x.reason = fmt.Errorf("%w (%w)", x.reason, ErrUnsent)
+	e := c.ending()
+	reason := e.reason
+	if e.lost && (reason == nil || reason == io.EOF) {
+		reason = ErrUnsent
+	} else if e.lost {
+		reason = fmt.Errorf("%w (%w)", reason, ErrUnsent)
 	}
-	if onDetach := x.onDetach; onDetach != nil {
-		x.onDetach, x.lost = nil, false // if it panics, farewell runs again
-		onDetach(x.detached, bytes.Clone(c.in.bytes()), x.reason)
+	if onDetach := e.onDetach; onDetach != nil {
+		e.onDetach = nil // if it panics, farewell runs again
+		onDetach(e.detached, bytes.Clone(c.in.bytes()), reason)
 	}
-	c.set(gone)
+	e.detached = nil
 	c.in = c.in.drop()
-	x.detached = nil
-	c.streams.remove(c)
-	if c.is(accepted) {
+	c.streams().remove(c, reason)
+	c.moveLife(gone)
+	if c.origin == accepted {
 		defer c.server.forget()
 	}
-	c.debug("ev: connection closed", x.reason)
-	switch onClose := c.config().OnClose; {
-	case onClose != nil && (c.is(opened) || !c.is(accepted)):
-		onClose(c, x.reason)
-	case c.is(connecting|handshaking) && x.reason != net.ErrClosed: // no one else is told
-		c.streams.warn("ev: connection failed", "peer", c.RemoteAddr(), "error", x.reason)
+	c.debug("ev: connection closed", reason)
+	c.endRelay(reason)
+	c.releaseStates(closedBy(reason))
+	switch onClose := c.Config().OnClose; {
+	case onClose != nil && (c.is(opened) || c.origin != accepted):
+		onClose(c, reason)
+	case e.premature && reason != net.ErrClosed: // no one else is told
+		c.warn("ev: connection failed", reason)
 	}
 }
 
-// claim reports whether a callback is owed and may run now, and if so settles the debt.
-func (c *Conn) claim(owed connState) bool {
-	if !c.is(owed) || c.halted() {
-		return false
-	}
-	c.state &^= owed // with unset, claim would be too large to inline
-	return true
-}
+// mayCall reports whether a callback between OnOpen and the close may run now.
+func (c *Conn) mayCall() bool { return c.is(opened) && c.takesInput() && !c.halted() }
+
+// mayDeliver reports whether a message or the EOF may be delivered now.
+func (c *Conn) mayDeliver() bool { return !c.held(deliveryHolds) && !c.halted() }
 
 // halted reports whether BreakNow forbids another callback, and if so asks for a new turn.
 func (c *Conn) halted() bool {
@@ -186,7 +235,7 @@ func (c *Conn) call(fn func(*Conn)) {
 	}
 }
 
-func (c *Conn) panicked(value any) {
-	c.drop(c.streams.reportPanic(value, debug.Stack()))
+func (c *Conn) panicked(value any, stack []byte) {
+	c.cut(afterFault, c.streams().reportPanic(value, stack))
 	c.schedule()
 }

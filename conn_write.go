@@ -6,13 +6,19 @@ import (
 	"math"
 	"net"
 	"os"
-
-	"golang.org/x/sys/unix"
+	"runtime/debug"
+	"unsafe"
 )
+
+// This file takes output from the user and queues it. conn_flush.go gives it to the socket.
 
 const (
 	// From this size on, copying a write costs more than a system call of its own.
 	smallestDirect = 16 << 10
+	// With so many files queued, SendFile copies a small one rather than take a descriptor.
+	fewFiles = 2
+	// With so many files queued, an accepted connection's input waits, whatever HighWater says.
+	manyFiles = 64
 
 	sendsRefused = 1 << 62 // in Conn.sending
 )
@@ -23,27 +29,48 @@ const (
 //
 // The error is [net.ErrClosed] once output has ended, for whatever reason OnClose gives,
 // or [ErrOverflow]. Either way the stream has no hole, so it is safe to ignore.
-func (c *Conn) Write(p []byte) (int, error) {
-	if err := c.admit(len(p)); err != nil {
+func (c *Conn) Write(p []byte) (int, error) { return c.write(p, false) }
+
+// WriteString is Write of a string. From 16 KiB on, the string itself waits in the queue, so
+// one that is written to many connections is in memory, and in the budget, only once.
+func (c *Conn) WriteString(s string) (int, error) {
+	return c.write(unsafe.Slice(unsafe.StringData(s), len(s)), true)
+}
+
+// write may keep p only if it is immutable.
+func (c *Conn) write(p []byte, immutable bool) (int, error) {
+	err := c.checkWritable()
+	if err == nil {
+		err = c.enqueueMessage(p, immutable)
+	}
+	if err != nil {
 		return 0, err
 	}
-	c.enqueue(p)
 	return len(p), nil
+}
+
+func (c *Conn) checkWritable() error {
+	c.Loop().checkOwner("Conn.Write")
+	if c.output != outputOpen {
+		return net.ErrClosed
+	}
+	return nil
 }
 
 // Send is Write for any goroutine. It shares a queue with [Loop.Post], so each sender's
 // sends and posts keep their order, and follow what the loop itself writes meanwhile.
-// The bytes count as buffered at once, and a Close that comes after Send waits for them.
+// The bytes count in Buffered at once, and a Close that comes after Send waits for them.
 func (c *Conn) Send(p []byte) error {
-	size := int64(len(p))
+	size := sendSize(p)
 	for {
 		before := c.sending.Load()
 		if before&sendsRefused != 0 {
 			return net.ErrClosed
 		}
-		if before+size > c.config().maxBuffered() {
+		// The socket has not been offered these bytes, so a small MaxBuffered does not apply.
+		if before+size > max(c.Config().maxBuffered(), defaultMaxBuffered) {
 			c.refuseSends()
-			_ = c.Loop().Post(c.overflow) // a closed loop has closed the connection
+			_ = c.Loop().Post(func() { c.overflow("Send is called faster than the loop can write") }) // a closed loop has closed c
 			return ErrOverflow
 		}
 		if c.sending.CompareAndSwap(before, before+size) {
@@ -52,15 +79,32 @@ func (c *Conn) Send(p []byte) error {
 	}
 	own, pooled := borrowCopy(p)
 	return c.Loop().Post(func() {
-		c.sending.Add(-size)
-		if !c.is(broken|ended) && c.fits(len(own)) {
-			c.enqueue(own)
-		}
+		c.arrive(own)
 		pooled.drop()
 	})
 }
 
+// sendSize is at least 1, so that a close waits for an empty message too.
+func sendSize(p []byte) int64 { return int64(max(len(p), 1)) }
+
+// arrive is the loop's half of Send.
+func (c *Conn) arrive(p []byte) {
+	defer func() {
+		if value := recover(); value != nil { // in Config.Frame
+			c.panicked(value, debug.Stack())
+		}
+	}()
+	if c.output < outputShut {
+		_ = c.enqueueMessage(p, false) // a failure ends the connection
+	}
+	c.sending.Add(-sendSize(p))
+	if c.parting == announcing {
+		c.schedule()
+	}
+}
+
 func (c *Conn) refuseSends()    { c.sending.Or(sendsRefused) }
+func (c *Conn) allowSends()     { c.sending.And(^sendsRefused) }
 func (c *Conn) underway() int64 { return c.sending.Load() &^ sendsRefused }
 
 // SendFile queues size bytes of a regular file from offset on, in order with other writes.
@@ -70,10 +114,10 @@ func (c *Conn) SendFile(f *os.File, offset, size int64) error {
 	if err := checkSpan(offset, size); err != nil {
 		return err
 	}
-	if err := c.admit(0); err != nil || size == 0 {
+	if err := c.checkWritable(); err != nil || size == 0 {
 		return err
 	}
-	err := c.queueFile(f, offset, size)
+	err := c.enqueueFile(f, offset, size)
 	if err != nil {
 		c.Abort(err) // or the stream would have a hole
 	}
@@ -87,25 +131,30 @@ func checkSpan(offset, size int64) error {
 	return nil
 }
 
-func (c *Conn) queueFile(f *os.File, offset, size int64) error {
-	if size < smallestDirect { // not worth a descriptor
+func (c *Conn) enqueueFile(f *os.File, offset, size int64) error {
+	cfg := c.Config()
+	if cfg.Frame != nil && size > cfg.maxBuffered() {
+		return errOverflowBy("a file that is sent as one message is larger than MaxBuffered")
+	}
+	sparesDescriptor := c.extra.rare.borrowed.files >= fewFiles && size <= largestChunk && c.inMemory()+size <= cfg.maxBuffered()/2
+	if size < smallestDirect || sparesDescriptor || cfg.Frame != nil {
 		k := newChunk(int(size))
 		defer k.free()
 		p := k.room()[:size]
-		_, err := f.ReadAt(p, offset)
-		if err == io.EOF {
+		switch _, err := f.ReadAt(p, offset); err {
+		case nil:
+			return c.enqueueMessage(p, false)
+		case io.EOF:
 			return io.ErrUnexpectedEOF
+		default:
+			return err
 		}
-		if err == nil {
-			_, err = c.Write(p)
-		}
-		return err
 	}
 	fd, err := duplicate(f)
 	if err == nil {
-		c.out.pushBack(&chunk{file: &fileSpan{fd: fd, offset: offset, left: size}})
-		c.extras().fileBytes += size
+		c.out.pushBack(newFileChunk(fd, offset, size, &c.rare().borrowed))
 		c.enqueued()
+		c.checkCongestion()
 	}
 	return err
 }
@@ -114,211 +163,133 @@ func (c *Conn) queueFile(f *os.File, offset, size int64) error {
 // not yet taken.
 func (c *Conn) Buffered() int { return int(min(c.queued()+c.underway(), math.MaxInt)) }
 
+// queued returns how much of the user's output is on the loop, encrypted or not.
 func (c *Conn) queued() int64 {
-	if c.is(filtered) {
-		return c.out.size + c.extra.wire.size
+	if t := c.extra.tls; t != nil {
+		return c.out.size + max(t.wire.size-t.trailer, 0)
 	}
 	return c.out.size
 }
 
-// queuedByUser leaves out a handshake's bytes, where they are all that waits.
-func (c *Conn) queuedByUser() int64 {
-	if c.is(handshaking) && !c.is(written) {
-		return 0
+// inMemory returns the part of the output that counts against MaxBuffered.
+func (c *Conn) inMemory() int64 { return c.out.size - c.extra.rare.borrowed.fileBytes }
+
+// enqueueMessage queues one write of the user's, framed if the protocol asks for that.
+func (c *Conn) enqueueMessage(p []byte, immutable bool) error {
+	frame := c.Config().Frame
+	if frame == nil {
+		return c.enqueue(nil, p, immutable)
 	}
-	return c.queued()
+	head, body, err := frame(c, p, immutable)
+	if err == nil {
+		return c.enqueue(head, body, immutable)
+	}
+	if err != net.ErrClosed {
+		c.Abort(err) // or the stream would have a hole
+	}
+	return err
 }
 
-// admit reports whether n more bytes may be written.
-func (c *Conn) admit(n int) error {
-	if c.is(unwritable) {
-		return net.ErrClosed
+// enqueue queues head and then body. Nearly always they are small and no limit is near.
+func (c *Conn) enqueue(head, body []byte, immutable bool) error {
+	size := len(head) + len(body)
+	if size >= smallestDirect || c.is(blocked|endsLarge) || c.out.size+int64(size) > c.Config().lowestLimit() {
+		return c.enqueueNearLimit(head, body, immutable)
 	}
-	if !c.fits(n) {
-		return ErrOverflow
+	if k := c.out.last; k == nil || len(k.room()) < size {
+		c.out.reserve(size, c.expectedOutput())
 	}
+	c.out.put(head, body)
+	c.enqueued()
 	return nil
 }
 
-// fits aborts the connection unless n more bytes stay within MaxBuffered.
-func (c *Conn) fits(n int) bool {
-	excess := c.queued() + c.underway() + int64(n) - c.config().maxBuffered()
-	if excess <= 0 || c.extra != nil && excess <= c.extra.fileBytes+c.extra.loaded {
-		return true
+// expectedOutput guesses that the replies in a turn are as long as its input.
+func (c *Conn) expectedOutput() int {
+	if c.turn == noTurn {
+		return 0
 	}
-	c.overflow()
-	return false
-}
-
-func (c *Conn) overflow() {
-	if !c.is(ended) {
-		c.streams.warn("ev: the peer does not keep up", "peer", c.RemoteAddr())
-		c.extras().lost = true
-		c.Abort(ErrOverflow)
-	}
-}
-
-func (c *Conn) enqueue(p []byte) {
-	if len(p) >= smallestDirect {
-		c.set(endsLarge)
-		if !c.is(trailed) || len(p) > largestChunk/2 {
-			p = c.writeDirect(p)
-		}
-	} else if c.is(endsLarge) {
-		c.unset(endsLarge)
-		c.set(trailed)
-	}
-	c.out.write(p)
-	c.enqueued()
+	return c.streams().inputSize
 }
 
 func (c *Conn) enqueued() {
-	c.unset(drainOwed)
-	c.set(written)
-	c.checkCongestion()
+	c.drain = noticeAwaited
 	c.flushSoon()
 }
 
-// waiveDrain says that no one waits for OnDrain after the writes so far, which saves a turn.
-func (c *Conn) waiveDrain() { c.unset(written) }
-
-// writeDirect sends as much of p as the socket takes, together with a small chunk that may
-// be queued before it, such as its header. It returns the rest.
-func (c *Conn) writeDirect(p []byte) []byte {
-	k := c.out.first()
-	onlyHead := k == nil || k == c.out.last && k.file == nil
-	if !onlyHead || c.is(connecting|blocked|filtered|notSocket) || c.writeThrottled() {
-		return p
+// enqueueNearLimit offers the socket a large write at once, and also whatever would
+// otherwise pass a limit. Only what the socket refuses is held against the peer.
+func (c *Conn) enqueueNearLimit(head, body []byte, immutable bool) error {
+	limit, size := c.Config().maxBuffered(), int64(len(head)+len(body))
+	c.out.write(head, 0)
+	switch direct := c.deservesOwnCall(len(body)); {
+	case c.inMemory()+int64(len(body)) > limit:
+		c.unset(blocked) // the peer may have read since the last poll
+		body = c.pushWith(body, math.MaxInt)
+	case direct || c.out.size+int64(len(body)) > largestChunk:
+		body = c.pushWith(body, largestPush)
 	}
-	head := k.bytes()
-	n, errno := sendPair(c.io.fd, head, p)
-	if errno != 0 && errno != unix.EAGAIN {
-		c.extras().lost = true
-		c.fail(os.NewSyscallError("write", errno))
-		return nil
-	}
-	if len(head) > 0 {
-		c.out.skip(int64(min(n, len(head))))
-	}
-	c.setIf(blocked, n < len(head)+len(p))
-	if n > 0 {
-		c.touch()
-	}
-	return p[max(n-len(head), 0):]
-}
-
-func (c *Conn) checkCongestion() {
-	limit := c.config().highWater()
-	if c.is(accepted) && limit >= 0 && c.queued() > limit {
-		c.set(congested)
-	} else if c.is(congested) {
-		c.unset(congested)
-		c.reconsiderInput()
-	}
-}
-
-// wire returns the queue whose bytes go to the socket as they are.
-func (c *Conn) wire() *outbox {
-	if c.is(filtered) {
-		return &c.extra.wire
-	}
-	return &c.out
-}
-
-// nextOutput returns the chunk to send next, and how much of it may go now, if any.
-func (c *Conn) nextOutput() (*chunk, int) {
-	if c.is(filtered) && c.extra.wire.size == 0 {
-		c.encodeNext()
-	}
-	k := c.wire().first()
-	if k == nil || c.is(connecting|blocked|broken|ended) {
-		return nil, 0
-	}
-	n := int(min(k.size(), largestBurst))
-	if c.writeThrottled() {
-		n = c.extra.writing.allow(n)
-	}
-	return k, n
-}
-
-// transmit sends what the socket takes, up to a fair share, and acts on the outcome.
-func (c *Conn) transmit() {
-	for total := 0; ; {
-		k, n := c.nextOutput()
-		if n == 0 {
-			break
-		}
-		if total >= largestBurst {
-			c.set(blocked) // the poll gives it another go
-			break
-		}
-		total += c.sendChunk(k, n)
-	}
-	c.unset(dirty)
-	if c.is(endsLarge) {
-		c.unset(endsLarge | trailed)
-	}
-	c.checkCongestion()
-	if c.is(written) && c.queued() == 0 && c.underway() == 0 {
-		c.unset(written)
-		if c.config().OnDrain != nil {
-			c.set(drainOwed)
-			c.schedule()
-		}
-	}
-	if c.is(finWanted | detaching) {
-		c.finishOutput()
-	}
-	c.watch()
-}
-
-func (c *Conn) sendChunk(k *chunk, size int) (n int) {
-	var errno unix.Errno
 	switch {
-	case k.file != nil:
-		offset := k.file.offset
-		n, errno = result(unix.Sendfile(c.io.Fd(), k.file.fd, &offset, size))
-		if n == 0 && errno != unix.EAGAIN { // reading and writing either work or say why not
-			c.loadFile(c.wire())
-			return 0
-		}
-		c.extra.fileBytes -= int64(n)
-	case c.is(notSocket):
-		n, errno = result(unix.Write(c.io.Fd(), k.bytes()[:size]))
+	case c.output >= outputShut:
+		return net.ErrClosed
+	case c.inMemory()+int64(len(body)) > limit:
+		c.overflow(c.overflowCause(size))
+		return ErrOverflow
+	case immutable && len(body) > 0 && size >= smallestDirect:
+		c.keep(body)
 	default:
-		n, errno = send(c.io.fd, k.bytes()[:size])
+		c.out.write(body, c.expectedOutput())
 	}
-	c.sent(n, size, errno)
-	return n
+	c.enqueued()
+	c.checkCongestion()
+	c.account()
+	return nil
 }
 
-func (c *Conn) loadFile(o *outbox) {
-	n, err := o.load()
-	c.extra.fileBytes -= int64(n)
-	c.extra.loaded = int64(n)
-	if err != nil {
-		c.Abort(err)
+// deservesOwnCall reports whether a write should go to the socket without being copied.
+// It learns when large writes are followed by others, such as a newline or the next reply,
+// because one packet for all of them then saves more than the copy costs.
+func (c *Conn) deservesOwnCall(size int) bool {
+	large := size >= smallestDirect
+	if c.is(endsLarge) {
+		c.unset(endsLarge)
+		c.set(trailed)
+	} else if large && c.out.size < smallestDirect {
+		c.set(endsLarge)
+	}
+	return large && !c.is(trailed) || size > largestChunk/2
+}
+
+func (c *Conn) overflowCause(size int64) string {
+	switch limit := c.Config().maxBuffered(); {
+	case size > limit:
+		return fmt.Sprintf("one write of %d bytes is larger than MaxBuffered, which is %d", size, limit)
+	case c.life != established:
+		return "more than MaxBuffered was written before the connection was made"
+	case !c.is(blocked):
+		return "more than MaxBuffered is waiting for a rate"
+	default:
+		return "the peer does not keep up"
 	}
 }
 
-// sent takes the result of trying to send size bytes of the first chunk.
-func (c *Conn) sent(n, size int, errno unix.Errno) {
-	if n > 0 {
-		c.wire().skip(int64(n))
-		c.touch()
-		if c.extra != nil {
-			c.extra.loaded = max(c.extra.loaded-int64(n), 0)
-		}
-		if c.writeThrottled() {
-			c.extra.writing.spend(n)
-		}
+func errOverflowBy(cause string) error { return fmt.Errorf("%w: %s", ErrOverflow, cause) }
+
+func (c *Conn) overflow(cause string) {
+	if !c.hasEnded() {
+		err := errOverflowBy(cause)
+		c.warn("ev: output overflowed", err)
+		c.ending().lost = true
+		c.end(abruptly, err)
 	}
-	if errno == unix.EAGAIN && c.is(hungUp) && c.is(notSocket) { // a terminal, which the poll now always calls ready
-		errno = unix.EPIPE
+}
+
+// checkCongestion holds back the input of an accepted connection whose replies pile up.
+func (c *Conn) checkCongestion() {
+	if c.extra.rare.partner != nil {
+		c.checkRelayCongestion()
+		return
 	}
-	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
-		c.fail(os.NewSyscallError("write", errno))
-	} else if n < size {
-		c.set(blocked)
-	}
+	piledUp := c.queued() > c.Config().highWater() || c.extra.rare.borrowed.files >= manyFiles
+	c.setHold(byCongestion, piledUp && c.origin == accepted)
 }

@@ -10,7 +10,53 @@ import (
 	"net/netip"
 	"os"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
+
+// A setup is what a connection needs until it is established.
+type setup struct {
+	network, address string // as they were dialed
+	deadline         *Timer
+	cancel           func() // ends a dial that package net is making
+}
+
+func (c *Conn) setup() *setup {
+	r := c.rare()
+	if r.setup == nil {
+		r.setup = new(setup)
+	}
+	return r.setup
+}
+
+// limitSetup ends the connection unless it is established within timeout.
+func (c *Conn) limitSetup(timeout time.Duration) {
+	c.restartTimer(&c.setup().deadline, timeout, func(t *Timer) {
+		switch c := t.Data.(*Conn); {
+		case c.is(readable) || c.hasUnreadInput() || c.held(byHandshake): // the peer is not the slow one
+			t.Reset(patrolInterval)
+		case c.life == handshaking:
+			c.end(cleanly, errHandshake)
+		default:
+			c.failDial(os.ErrDeadlineExceeded)
+		}
+	})
+}
+
+// stop may be called on nil.
+func (s *setup) stop() {
+	if s == nil {
+		return
+	}
+	if s.deadline != nil {
+		s.deadline.Stop()
+	}
+	if s.cancel != nil {
+		s.cancel()
+	}
+	s.deadline, s.cancel = nil, nil
+}
 
 // Dial connects to an address of a stream network, as [net.Dial] reads them, without
 // blocking the loop. It resolves names and tries each address. Success is OnOpen; failure
@@ -18,16 +64,87 @@ import (
 //
 // On a loop that is closing the Conn is closed from the start, and no callback runs.
 func (l *Loop) Dial(network, address string, cfg *Config) *Conn {
+	l.checkOwner("Loop.Dial")
 	c := l.newConn(cfg, dialed)
+	if c.hasEnded() {
+		return c
+	}
+	*c.setup() = setup{network: network, address: address}
+	if to, ok := literalAddress(network, address); ok && c.Config().Dialer == nil {
+		c.dialOnLoop(to)
+	} else {
+		c.dialWithNet()
+	}
+	return c
+}
+
+// literalAddress reports whether an address can be connected to as it stands.
+func literalAddress(network, address string) (netip.AddrPort, bool) {
+	to, err := netip.ParseAddrPort(address)
+	ip := to.Addr()
+	suitsNetwork := network == "tcp" || network == "tcp4" && ip.Is4() || network == "tcp6" && ip.Is6()
+	return to, err == nil && suitsNetwork && ip.Zone() == "" && !ip.Is4In6() && !ip.IsUnspecified() && to.Port() != 0
+}
+
+// dialOnLoop needs no goroutine: the socket becomes writable when the dial is over.
+func (c *Conn) dialOnLoop(to netip.AddrPort) {
+	family, target := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
+	if to.Addr().Is4() {
+		family, target = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
+	}
+	fd, err := openTCP(family)
+	if err != nil {
+		c.failDial(os.NewSyscallError("socket", err))
+		return
+	}
+	c.io.fd = int32(fd)
+	defaultTCPOptions.apply(fd)
+	if err := unix.Connect(fd, target); err != nil && err != unix.EINPROGRESS && err != unix.EINTR {
+		c.failDial(os.NewSyscallError("connect", err))
+		return
+	}
+	c.limitSetup(c.streams().timeouts.connect)
+	c.watch()
+	c.io.Start()
+}
+
+// finishConnect takes the poll's event for a dial on the loop.
+func (c *Conn) finishConnect(ev Events) {
+	var errno unix.Errno
+	if ev&severed != 0 {
+		errno = socketError(c.io.Fd())
+	}
+	to, _ := netip.ParseAddrPort(c.setup().address)
+	local, _ := localAddr(c.io.Fd()).(*net.TCPAddr)
+	if local == nil || local.AddrPort() == to { // with no listener, the kernel may connect a socket to itself
+		errno = cmp.Or(errno, unix.ECONNREFUSED)
+	}
+	if errno != 0 {
+		c.failDial(os.NewSyscallError("connect", errno))
+		return
+	}
+	c.rare().local = local
+	c.setPeer(to)
+	c.connect(c.io.Fd())
+}
+
+// failDial ends a dial on the loop with the error that package net would give.
+func (c *Conn) failDial(err error) {
+	s := c.setup()
+	to, _ := netip.ParseAddrPort(s.address)
+	c.end(abruptly, &net.OpError{Op: "dial", Net: s.network, Addr: net.TCPAddrFromAddrPort(to), Err: err})
+}
+
+// dialWithNet leaves names, unix sockets and the user's own Dialer to package net.
+func (c *Conn) dialWithNet() {
 	var dialer net.Dialer
-	if d := c.config().Dialer; d != nil {
+	if d := c.Config().Dialer; d != nil {
 		dialer = *d
 	}
-	dialer.Timeout = cmp.Or(dialer.Timeout, c.streams.timeouts.connect)
+	dialer.Timeout = cmp.Or(dialer.Timeout, c.streams().timeouts.connect)
 	ctx, cancel := context.WithCancel(context.Background())
-	x := c.extras()
-	x.host, _, _ = net.SplitHostPort(address) // a unix path has none
-	x.cancelDial = cancel
+	network, address := c.setup().network, c.setup().address
+	c.setup().cancel = cancel
 	dial := func() (*socket, error) {
 		nc, err := dialer.DialContext(ctx, network, address)
 		if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -39,25 +156,25 @@ func (l *Loop) Dial(network, address string, cfg *Config) *Conn {
 		defer nc.Close()
 		return takeSocket(nc.(syscall.Conn))
 	}
-	_ = offload(l, dial, func(s *socket, err error) { // refused only for a Conn that is closed
-		cancel()
-		x.cancelDial = nil
+	_ = offload(c.Loop(), dial, func(s *socket, err error) { // only a closing loop refuses, and Dial has checked
 		switch {
 		case err != nil:
-			c.end(err)
-		case c.is(ended):
+			c.end(abruptly, err)
+		case c.hasEnded():
 			s.close()
 		default:
 			c.connectTo(s)
 		}
 	}, (*socket).close)
-	return c
 }
 
 // Adopt moves a stream onto the loop: a [net.TCPConn], a [net.UnixConn], or an [os.File]
 // that is a socket, pipe or terminal. On success it closes s, which must not be in use,
 // and OnOpen follows. The open file becomes non-blocking for all who share it.
-func (l *Loop) Adopt(s syscall.Conn, cfg *Config) (*Conn, error) {
+//
+// Any unread bytes are input that was read from s already. They are copied, and come first.
+func (l *Loop) Adopt(s syscall.Conn, cfg *Config, unread ...[]byte) (*Conn, error) {
+	l.checkOwner("Loop.Adopt")
 	if l.closing {
 		return nil, net.ErrClosed
 	}
@@ -68,21 +185,35 @@ func (l *Loop) Adopt(s syscall.Conn, cfg *Config) (*Conn, error) {
 	if closer, ok := s.(io.Closer); ok {
 		_ = closer.Close() // the duplicate keeps the file open
 	}
-	c := l.newConn(cfg, 0)
+	c := l.newConn(cfg, adopted)
+	for _, p := range unread {
+		c.in = c.in.append(p)
+	}
+	if c.in != nil {
+		c.set(backlog)
+		c.schedule()
+	}
 	c.connectTo(taken)
 	return c, nil
 }
 
 func (c *Conn) connectTo(s *socket) {
-	c.set(s.state)
-	x := c.extras()
-	x.local, x.remote = s.local, s.remote
+	c.medium = s.medium
+	if c.medium == outputFile {
+		c.moveInput(inputExhausted)
+		c.moveInput(inputFinished)
+	}
+	if tcp, ok := s.remote.(*net.TCPAddr); ok {
+		c.setPeer(tcp.AddrPort())
+	} else if s.remote != nil {
+		c.rare().remote = s.remote
+	}
 	c.connect(s.fd)
 }
 
 // Lookup resolves host without blocking the loop, and calls fn once, as [Go] does, with
-// its addresses or a [net.DNSError]. A nil resolver is [net.DefaultResolver]. Its own
-// error is that of Go.
+// its addresses or a [net.DNSError]. A nil resolver is [net.DefaultResolver]. If the
+// loop is closing, Lookup returns [net.ErrClosed] and fn is not called.
 func (l *Loop) Lookup(ctx context.Context, r *net.Resolver, host string, fn func([]netip.Addr, error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	err := Go(l, func() ([]netip.Addr, error) {

@@ -77,7 +77,7 @@ func TestADialThatSucceedsTooLateLeaksNothing(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		addr, next := acceptWires(r.t)
 		p := &connProbe{r: r}
-		p.Conn = r.Dial("tcp", addr, p.observe(Config{}))
+		p.Conn = r.Dial("tcp", addr, p.observe(Config{Dialer: new(net.Dialer)}))
 		peer := next()
 		eventually(r.t, "the result is on its way", func() bool { return HasPosts(r.Loop) })
 		check(r.t, p.Close())

@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,10 @@ type Options struct {
 	// Logger gets connections' opens and closes at debug level, and trouble at warn
 	// and error. Nil means [slog.Default].
 	Logger *slog.Logger
+	// MaxBuffered bounds the buffered input and output of all connections together: of this
+	// loop, or of a whole [Group]. 0 means 1 GiB, and negative no bound. Past it, input waits,
+	// and the connections that have stalled for longest are aborted with [ErrOverBudget].
+	MaxBuffered int
 }
 
 // A Loop waits for events and runs callbacks. It is not safe for concurrent use,
@@ -29,6 +34,7 @@ type Loop struct {
 	ring    *ring // nil where reads and writes are plain calls
 	logger  *slog.Logger
 	upper   layer
+	ledger  *ledger
 	owner   owner
 	mail    mailbox
 	files   fileMonitor
@@ -61,6 +67,19 @@ type Loop struct {
 	stats    Stats
 }
 
+// A ledger is the memory that the layer above holds, on one loop or on all those of a group.
+type ledger struct {
+	limit, loops int64
+	used         atomic.Int64
+}
+
+func newLedger(limit int) *ledger {
+	if limit < 0 {
+		return &ledger{limit: math.MaxInt64, loops: 1}
+	}
+	return &ledger{limit: int64(cmp.Or(limit, 1<<30)), loops: 1}
+}
+
 // A layer is what is built on the loop, which knows nothing else about it.
 type layer interface {
 	flush() // runs last before each poll and when Run returns; calls no user code
@@ -85,7 +104,7 @@ const (
 // New returns a loop that holds a few descriptors until it is closed.
 func New(o Options) (*Loop, error) {
 	epoch := time.Now()
-	l := &Loop{logger: o.Logger, wallClock: time.Now}
+	l := &Loop{logger: o.Logger, ledger: newLedger(o.MaxBuffered), wallClock: time.Now}
 	l.clock = func() time.Duration { return time.Since(epoch) }
 	if err := l.openBackend(o.Backend); err != nil {
 		return nil, err
@@ -354,6 +373,8 @@ type Stats struct {
 	Pending     int    // watchers whose callback is due
 	PeakActive  int
 	PeakPending int
+
+	counters [16]int64 // kept by the layer above
 }
 
 // Stats returns the loop's counters.

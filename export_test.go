@@ -45,6 +45,9 @@ func HeaderTimeoutOf(l *Loop) *time.Duration    { return &l.streams().timeouts.h
 // DescriptorOf returns a connection's descriptor, or -1 once that is closed.
 func DescriptorOf(c *Conn) int { return c.io.Fd() }
 
+// HasTLSOutput reports whether encrypted bytes wait, which Buffered does not tell during a handshake.
+func HasTLSOutput(c *Conn) bool { return c.extra.tls.wire.size > 0 }
+
 func ListenerOf(s *Server) int { return s.listener.Fd() }
 
 // KernelQueues returns how much input a socket holds, and how much unacknowledged output.

@@ -96,7 +96,7 @@ func (f framing) agrees(t testing.TB, l *Loop, limit int, stream []byte, next fu
 			want = append(want, string(msg))
 		}
 	}
-	if !slices.Equal(got, want) || reason != wantReason {
+	if !slices.Equal(got, want) || !errors.Is(reason, wantReason) {
 		t.Fatalf("got %d messages %.20q and %v; want %d %.20q and %v", len(got), got, reason, len(want), want, wantReason)
 	}
 }

@@ -25,11 +25,14 @@ func NewGroup(n int, o Options) (*Group, error) {
 		n = runtime.GOMAXPROCS(0)
 	}
 	g := &Group{failures: make([]error, n)}
+	shared := newLedger(o.MaxBuffered)
+	shared.loops = int64(n)
 	for i := range n {
 		l, err := New(o)
 		if err != nil {
 			return nil, errors.Join(err, g.Close())
 		}
+		l.ledger = shared
 		g.loops = append(g.loops, l)
 		g.running.Go(func() { g.run(i, l) })
 	}

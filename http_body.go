@@ -39,9 +39,9 @@ func (w *bodyWriter) frame(size int64, send func() error) error {
 		_, err := c.Write(nil) // OnDrain follows, for a writer who waits for it
 		return err
 	case w.chunked:
-		c.writeScratch(append(strconv.AppendInt(c.scratch(), size, 16), "\r\n"...))
+		_ = c.writeScratch(append(strconv.AppendInt(c.scratch(), size, 16), "\r\n"...))
 		err := send()
-		c.writeScratch(append(c.scratch(), "\r\n"...))
+		_ = c.writeScratch(append(c.scratch(), "\r\n"...))
 		return err
 	case w.left >= 0 && size > w.left:
 		c.Abort(errBodyLength)
@@ -56,10 +56,10 @@ func (w *bodyWriter) end() error {
 	switch c := w.conn; {
 	case w.discard:
 	case w.chunked:
-		c.writeScratch(append(c.scratch(), "0\r\n\r\n"...))
+		_ = c.writeScratch(append(c.scratch(), "0\r\n\r\n"...))
 	case w.left > 0:
 		c.Abort(errBodyLength)
 		return errBodyLength
 	}
-	return w.conn.admit(0)
+	return w.conn.checkWritable()
 }

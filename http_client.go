@@ -42,6 +42,7 @@ func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
 	hc.plain = Config{
 		Dialer: cfg.Dialer, MaxMessage: cfg.MaxMessage, IdleTimeout: cmp.Or(cfg.IdleTimeout, httpIdleTimeout),
 		MaxBuffered: math.MaxInt, // only one request is ever queued
+		Linger:      -1,
 	}
 	hc.secure = hc.plain
 	hc.secure.TLS = cmp.Or(cfg.TLS, new(tls.Config)).Clone()
@@ -83,7 +84,7 @@ func idempotent(method string) bool {
 
 func (hc *HTTPClient) takeIdle(o origin) *httpClientSession {
 	for _, s := range slices.Backward(hc.idle[o]) {
-		if s.conn.quiet() {
+		if s.isQuiet() {
 			s.leavePool()
 			return s
 		}
@@ -97,10 +98,7 @@ func (hc *HTTPClient) dial(o origin) *httpClientSession {
 		s.cfg = hc.secure
 	}
 	s.parser = httpParser{responses: true, limit: int64(s.cfg.maxMessage())}
-	s.cfg.MaxMessage = largestMessage // the parser has the limits
-	s.cfg.Split, s.cfg.OnMessage = s.split, s.message
-	s.cfg.OnDrain, s.cfg.OnEOF, s.cfg.OnClose = s.drained, s.eof, s.closed
-	s.cfg.session = s
+	s.cfg.OnInput, s.cfg.OnDrain, s.cfg.OnClosing, s.cfg.OnClose = s.receive, s.drained, s.closing, s.closed
 	s.conn = hc.loop.Dial("tcp", o.address, &s.cfg)
 	return s
 }
@@ -123,47 +121,55 @@ func (s *httpClientSession) begin(x *exchange) {
 	s.exchange, x.conn, x.writer.conn = x, s.conn, s.conn
 	_, _ = s.conn.Write(x.head) // a failure reaches closed
 	_, _ = s.conn.Write(x.body)
-	if x.upload == nil {
-		s.conn.waiveDrain()
-	}
 	if x.paused {
 		s.conn.Pause()
 	}
 }
 
-func (s *httpClientSession) split(data []byte, seen int) (size int, piece []byte, err error) {
+// isQuiet reports whether nothing has come from the server, not even an end.
+func (s *httpClientSession) isQuiet() bool {
+	c := s.conn
+	if c.checkWritable() != nil || c.sawEOF() {
+		return false
+	}
+	return c.Loop().depth > 0 || !c.pollsReadable() // outside Run, the poll has not looked
+}
+
+func (s *httpClientSession) receive(_ *Conn, data []byte, seen int) (int, error) {
 	x := s.exchange
 	if x == nil {
 		s.conn.Abort(errUnasked) // often a 408 before the server closes, so not worth a warning
-		return 0, nil, nil
+		return 0, nil
 	}
 	x.repeatable = false
 	s.parser.bodiless = x.method == "HEAD"
 	s.parser.streaming = x.onBody != nil
-	size, piece, err = s.parser.split(data, seen)
-	s.surplus = size < len(data)
-	return size, piece, err
+	size, piece, err := s.parser.split(data, seen)
+	if s.surplus = size < len(data); err == nil && size > 0 && size <= len(data) {
+		err = s.message(piece)
+	}
+	return size, err
 }
 
-func (s *httpClientSession) message(c *Conn, piece []byte) {
+func (s *httpClientSession) message(piece []byte) error {
 	p, x := &s.parser, s.exchange
 	wasHead := p.stage == atHead
 	if err := p.take(piece); err != nil {
-		c.reject(err)
-		return
+		return err
 	}
 	if p.stage == atHead || p.status < 200 && p.status != 101 { // an empty line, or an interim response
 		p.reset()
-		return
+		return nil
 	}
 	s.response = Response{Status: p.status, Header: p.header, Body: p.body}
 	if x.onBody != nil && (wasHead || len(p.body) > 0) {
 		x.onBody(&s.response)
 		s.response.Body = nil
 	}
-	if p.stage == complete && !c.is(ended) {
+	if p.stage == complete && !s.conn.hasEnded() {
 		s.succeed()
 	}
+	return nil
 }
 
 func (s *httpClientSession) succeed() {
@@ -175,10 +181,10 @@ func (s *httpClientSession) succeed() {
 	case x.upload != nil || c.Buffered() > 0: // answered early
 		c.Abort(nil)
 	case !reusable || len(idle[s.origin]) >= maxIdlePerOrigin:
-		c.drop(nil)
+		_ = c.Close()
 	default: // before the callback, which may well make the next request
 		idle[s.origin] = append(idle[s.origin], s)
-		c.setBackground(true)
+		c.SetRef(false)
 	}
 	x.finish(&s.response, nil)
 	s.response = Response{}
@@ -190,7 +196,7 @@ func (s *httpClientSession) leavePool() {
 	for i, other := range slices.Backward(idle[s.origin]) {
 		if other == s {
 			idle[s.origin] = slices.Delete(idle[s.origin], i, i+1)
-			s.conn.setBackground(false)
+			s.conn.SetRef(true)
 			return
 		}
 	}
@@ -202,17 +208,17 @@ func (s *httpClientSession) drained(*Conn) {
 	}
 }
 
-func (s *httpClientSession) eof(c *Conn) {
-	if s.parser.stage == untilClose && !c.is(bareEOF) { // anyone can forge a FIN
+func (s *httpClientSession) closing(c *Conn, _ []byte, reason error) {
+	switch {
+	case s.exchange == nil:
+	case s.parser.stage == untilClose && reason == io.EOF: // and not a bare FIN under TLS, which anyone can forge
 		s.succeed()
-	} else {
-		c.drop(io.ErrUnexpectedEOF)
+	case errors.Is(reason, io.EOF) || errors.Is(reason, io.ErrUnexpectedEOF):
+		c.Abort(io.ErrUnexpectedEOF)
+	default:
+		c.Abort(reason)
 	}
 }
-
-func (s *httpClientSession) reject(err error) { s.conn.Abort(err) }
-func (s *httpClientSession) abandon()         {} // no user can reach its connection
-func (s *httpClientSession) owesReply() bool  { return s.exchange != nil && s.exchange.reading }
 
 func (s *httpClientSession) closed(c *Conn, reason error) {
 	hc, x := s.client, s.exchange
@@ -224,7 +230,7 @@ func (s *httpClientSession) closed(c *Conn, reason error) {
 	}
 	switch {
 	case x == nil:
-	case x.repeatable && c.is(sawEOF|broken) && !hc.loop.closing:
+	case x.repeatable && (c.sawEOF() || c.output == outputFailed) && !hc.loop.closing:
 		x.repeatable = false
 		hc.dial(x.origin).begin(x)
 	default:

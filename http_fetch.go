@@ -146,13 +146,15 @@ func (x *exchange) pump() {
 		return
 	}
 	x.reading = true
+	x.conn.SetOwing(true, false) // the server is silent because it waits for the upload
 	upload, k := x.upload, newChunk(largestChunk)
 	read := func() (int, error) { return io.ReadAtLeast(upload, k.room(), 1) }
 	_ = Go(x.conn.Loop(), read, func(n int, err error) { // a closing loop closes the connection
 		x.reading = false
-		switch {
-		case x.conn == nil: // the buffer may still be in use
+		if x.conn == nil { // the buffer may still be in use
 			return
+		}
+		switch x.conn.SetOwing(false, false); {
 		case err == nil:
 			_ = x.writer.write(k.room()[:n]) // a failure closes the connection
 		case err == io.EOF:

@@ -33,8 +33,7 @@ func (w Reply) Send(status int, body []byte, header ...string) error {
 	if len(body) < smallestChunk && writer.left > 0 && !writer.discard { // one write is cheaper than two
 		b, body, writer.left = append(b, body...), nil, 0
 	}
-	w.s.conn.writeScratch(b)
-	if err := w.s.conn.admit(0); err != nil {
+	if err := w.s.conn.writeScratch(b); err != nil {
 		return err
 	}
 	if body != nil {
@@ -50,8 +49,7 @@ func (w Reply) Start(status int, length int64, header ...string) error {
 	if err != nil {
 		return err
 	}
-	w.s.conn.writeScratch(b)
-	return w.s.conn.admit(0)
+	return w.s.conn.writeScratch(b)
 }
 
 // head returns the status line and the header, and sets up the framing of the body.
@@ -96,7 +94,7 @@ func (w Reply) begin(status int, header []string, given *userFields, validStatus
 		err = fmt.Errorf("ev: HTTP status %d: %w", status, os.ErrInvalid)
 	}
 	if err != nil {
-		s.conn.streams.warn("ev: invalid HTTP reply", "error", err)
+		s.conn.warn("ev: invalid HTTP reply", err)
 		_ = w.Send(500, nil)
 		return nil, err
 	}
@@ -152,10 +150,10 @@ func (w Reply) End() error {
 	s := w.s
 	err := body.end()
 	s.retire()
-	s.conn.waiveDrain()
 	if s.last {
-		s.conn.closeFor(s.reason)
+		_ = s.conn.CloseFor(s.reason)
 	} else {
+		s.conn.SetOwing(false, false)
 		s.conn.Resume()
 	}
 	return err
@@ -172,10 +170,10 @@ func (w Reply) Upgrade(cfg *Config, header ...string) error {
 	if err != nil {
 		return err
 	}
-	s.conn.writeScratch(append(b, ending...))
+	err = s.conn.writeScratch(append(b, ending...))
 	s.conn.SetConfig(cfg)
 	s.conn.Resume()
-	return s.conn.admit(0)
+	return err
 }
 
 // OnDrain has fn called, from Start until End, whenever all that was written has been
@@ -183,6 +181,7 @@ func (w Reply) Upgrade(cfg *Config, header ...string) error {
 func (w Reply) OnDrain(fn func()) {
 	if !w.stale() {
 		w.s.reply.onDrain = fn
+		w.s.wantDrain()
 	}
 }
 

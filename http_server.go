@@ -29,23 +29,34 @@ const httpIdleTimeout = 60 * time.Second
 // gets a 4xx or 5xx status and a close. Split, OnMessage, OnDrain, OnEOF and OnShutdown are
 // taken; the other fields are the caller's to set.
 func HTTPServer(handler func(w Reply, r *Request)) *Config {
-	return &Config{IdleTimeout: httpIdleTimeout, attach: func(c *Conn, cfg *Config) *Config {
-		s := &httpSession{conn: c, cfg: *cfg, handler: handler, userClose: cfg.OnClose}
-		s.parser.limit = int64(cfg.maxMessage())
-		s.cfg.Split, s.cfg.OnMessage, s.cfg.OnDrain = s.split, s.message, s.drained
-		s.cfg.OnEOF, s.cfg.OnShutdown, s.cfg.OnClose = s.eof, s.shutdown, s.closed
-		s.cfg.MaxMessage = largestMessage // the parser has the limits
-		s.cfg.session = s
-		return &s.cfg
-	}}
+	return &Config{
+		IdleTimeout: httpIdleTimeout,
+		Protocol:    &httpService{handler: handler},
+		OnInput:     func(c *Conn, data []byte, seen int) (int, error) { return httpSessionOf(c).receive(data, seen) },
+		OnEOF:       func(c *Conn) { httpSessionOf(c).eof() },
+		OnShutdown:  func(c *Conn) { httpSessionOf(c).shutdown() },
+		OnClosing:   func(c *Conn, _ []byte, reason error) { httpSessionOf(c).closing(reason) },
+	}
+}
+
+// An httpService is what the connections of a server share.
+type httpService struct{ handler func(Reply, *Request) }
+
+func httpSessionOf(c *Conn) *httpSession {
+	s := State(c, (*httpSession).release)
+	if s.conn == nil {
+		s.conn, s.handler = c, c.Config().Protocol.(*httpService).handler
+		s.parser.limit = int64(c.Config().maxMessage())
+	}
+	return s
 }
 
 // An httpSession is the server's side of one connection.
 type httpSession struct {
 	conn      *Conn
-	cfg       Config
 	handler   func(Reply, *Request)
-	userClose func(*Conn, error)
+	streaming bool // the connection has a Config of its own, with an OnDrain
+	partial   bool // part of a request has arrived
 	parser    httpParser
 	request   Request
 	slowHead  *Timer // runs while a header is incomplete
@@ -63,27 +74,29 @@ type replyState struct {
 	onClose        func(error)
 }
 
-func (s *httpSession) split(data []byte, seen int) (int, []byte, error) {
+func (s *httpSession) receive(data []byte, seen int) (int, error) {
 	if s.reply.owed { // only now, so that a client that just leaves is noticed
-		s.conn.Pause()
-		return 0, nil, nil
+		s.conn.SetOwing(true, true)
+		return 0, nil
 	}
 	size, piece, err := s.parser.split(data, seen)
 	if size == 0 && s.parser.stage == atHead {
 		s.timeHead()
 	}
-	return size, piece, err
+	if s.partial = size == 0 || size > len(data); err == nil && !s.partial {
+		err = s.message(piece)
+	}
+	return size, err
 }
 
 func (s *httpSession) timeHead() {
 	if s.slowHead == nil {
 		s.slowHead = s.conn.Loop().newInternalTimer(func() {
-			s.conn.set(hasty)
-			s.conn.closeFor(fmt.Errorf("ev: HTTP header: %w", os.ErrDeadlineExceeded))
+			_ = s.conn.CloseFor(fmt.Errorf("ev: HTTP header: %w", os.ErrDeadlineExceeded))
 		})
 	}
 	if !s.slowHead.Active() {
-		s.slowHead.Reset(s.conn.streams.timeouts.header)
+		s.slowHead.Reset(s.conn.streams().timeouts.header)
 	}
 }
 
@@ -93,19 +106,19 @@ func (s *httpSession) stopTimingHead() {
 	}
 }
 
-func (s *httpSession) message(c *Conn, piece []byte) {
-	p, wasHead := &s.parser, s.parser.stage == atHead
+func (s *httpSession) message(piece []byte) error {
+	c, p, wasHead := s.conn, &s.parser, s.parser.stage == atHead
 	err := p.take(piece)
 	if err == nil && p.stage == atHead { // an empty line, which must not buy more time
 		s.timeHead()
-		return
+		return nil
 	}
 	s.stopTimingHead()
 	switch {
 	case err != nil:
-		c.reject(err)
 	case p.stage == complete:
 		s.reply.owed = true
+		c.SetOwing(true, false)
 		s.last = s.last || !p.persistent() || p.method == "CONNECT" // what follows is for a tunnel
 		r := &s.request
 		r.Method, r.Target, r.Header, r.Body = p.method, p.target, p.header, p.body
@@ -113,41 +126,45 @@ func (s *httpSession) message(c *Conn, piece []byte) {
 		*r = Request{}
 		p.reset()
 	case wasHead && p.expects:
-		c.writeScratch(append(c.scratch(), "HTTP/1.1 100 Continue\r\n\r\n"...))
+		_ = c.writeScratch(append(c.scratch(), "HTTP/1.1 100 Continue\r\n\r\n"...))
 	}
+	return err
 }
 
-func (s *httpSession) reject(err error) {
+// closing answers bad input.
+func (s *httpSession) closing(reason error) {
 	s.stopTimingHead()
-	if bad, ok := errors.AsType[httpError](err); ok {
+	s.last, s.reason = true, reason
+	if bad, ok := errors.AsType[httpError](reason); ok {
 		s.reply.owed = true
-		s.last, s.reason = true, err
 		_ = Reply{s, s.number}.Send(bad.status, []byte(bad.what+"\n"), "Content-Type", "text/plain")
 	}
-	s.closeAfterReply(err)
 }
 
 func (s *httpSession) closeAfterReply(reason error) {
 	s.last, s.reason = true, reason
 	if !s.reply.owed {
-		s.conn.closeFor(reason)
+		_ = s.conn.CloseFor(reason)
 	}
 }
 
-// After EOF the client has most likely gone, so the wait for a reply is not endless.
-func (s *httpSession) owesReply() bool { return s.reply.owed && !s.conn.is(sawEOF) }
-
-func (s *httpSession) drained(c *Conn) {
-	if c.is(broken) { // the requests behind this one will never be answered
-		c.closeFor(nil)
-	} else if s.reply.started && s.reply.onDrain != nil { // else it is an earlier reply that has drained
-		s.reply.onDrain()
+// wantDrain gives the connection an OnDrain, which a reply that is sent whole need not pay for.
+func (s *httpSession) wantDrain() {
+	if !s.streaming {
+		s.streaming = true
+		cfg := *s.conn.Config()
+		cfg.OnDrain = func(*Conn) {
+			if s.reply.started && s.reply.onDrain != nil { // else it is an earlier reply that has drained
+				s.reply.onDrain()
+			}
+		}
+		s.conn.SetConfig(&cfg)
 	}
 }
 
-func (s *httpSession) eof(c *Conn) {
+func (s *httpSession) eof() {
 	if s.parser.stage != atHead {
-		c.reject(io.ErrUnexpectedEOF)
+		s.closeAfterReply(io.ErrUnexpectedEOF)
 		return
 	}
 	s.closeAfterReply(io.EOF)
@@ -156,29 +173,25 @@ func (s *httpSession) eof(c *Conn) {
 	}
 }
 
-func (s *httpSession) shutdown(c *Conn) {
-	if s.parser.stage == atHead && c.in == nil {
+func (s *httpSession) shutdown() {
+	if s.parser.stage == atHead && !s.partial {
 		s.closeAfterReply(net.ErrClosed)
 	} else { // a request has begun to arrive
 		s.last, s.reason = true, net.ErrClosed
 	}
 }
 
-func (s *httpSession) closed(c *Conn, reason error) {
+func (s *httpSession) release(closed error) {
 	onClose := s.reply.onClose
-	s.abandon()
-	s.parser.reset()
-	if s.userClose != nil {
-		defer s.userClose(c, reason)
-	}
-	if onClose != nil {
-		onClose(closedBy(reason))
-	}
-}
-
-func (s *httpSession) abandon() {
 	s.stopTimingHead()
 	s.retire()
+	if closed == nil { // it is upgraded, perhaps by a handler that still has the request
+		return
+	}
+	s.parser.reset()
+	if onClose != nil {
+		onClose(closed)
+	}
 }
 
 // retire makes the present Reply stale.

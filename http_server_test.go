@@ -212,7 +212,7 @@ func TestHTTPServerDropsAnUnfinishedRequest(t *testing.T) {
 			p.say(part)
 			p.halfClose()
 			p.hearEOF()
-			mustEqual(t, receive(t, closes), io.ErrUnexpectedEOF)
+			mustMatch(t, receive(t, closes), io.ErrUnexpectedEOF)
 		}
 	})
 }

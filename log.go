@@ -3,6 +3,7 @@ package ev
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
@@ -25,6 +26,10 @@ func (c *Conn) debug(msg string, reason error) {
 		}
 		log.Debug(msg, args...)
 	}
+}
+
+func (c *Conn) warn(msg string, err error) {
+	c.streams().warn(msg, "peer", c.RemoteAddr(), "error", err)
 }
 
 func (s *streams) warn(msg string, args ...any) { s.complain(slog.LevelWarn, msg, args...) }
@@ -53,6 +58,8 @@ func (s *streams) shield(fn func()) {
 	fn()
 }
 
+var errPanic = errors.New("ev: panic in a callback")
+
 // reportPanic logs what was recovered from a callback, and returns it as an error.
 func (s *streams) reportPanic(value any, stack []byte) error {
 	if value == nil {
@@ -60,7 +67,7 @@ func (s *streams) reportPanic(value any, stack []byte) error {
 	}
 	s.complain(slog.LevelError, "ev: panic in a callback", "panic", value, "stack", string(stack))
 	if err, ok := value.(error); ok {
-		return fmt.Errorf("ev: panic in a callback: %w", err)
+		return fmt.Errorf("%w: %w", errPanic, err)
 	}
-	return fmt.Errorf("ev: panic in a callback: %v", value)
+	return fmt.Errorf("%w: %v", errPanic, value)
 }

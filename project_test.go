@@ -25,8 +25,8 @@ const modulePath = "github.com/ev/ev"
 // layers lists the files of each layer, from the bottom up, by the start of their names.
 var layers = [][]string{
 	strings.Fields("doc ev owner watcher pending io timer wheel hook post async signal periodic child stat backend kernel transfer ring"),
-	strings.Fields("config streams conn buffer filter frame rate log group dial socket server packet"),
-	strings.Fields("session tls http rpc websocket"),
+	strings.Fields("config streams conn buffer budget counters protocol relay tls frame rate log group dial socket server packet"),
+	strings.Fields("http rpc websocket"),
 }
 
 // hidden lists, for each layer, what it may not use of those below: packages, and names.

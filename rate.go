@@ -2,6 +2,7 @@ package ev
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -11,11 +12,16 @@ type Rate struct {
 	perSecond int
 	mu        sync.Mutex
 	paidUntil time.Time
+	waiters   atomic.Int64
 }
 
 const (
 	// A connection gets at most this long's worth of bytes at a time.
 	rateQuantum = 20 * time.Millisecond
+	// In a crowd it gets less, so that all have had their turn within this long.
+	rateRound = 200 * time.Millisecond
+	// Below this size, a turn is worth waiting up to a second for.
+	smallestQuantum = 1 << 10
 	// A Rate that was not used, or whose timer was late, makes up for this long.
 	rateBurst = 30 * time.Millisecond
 )
@@ -28,7 +34,16 @@ func NewRate(bytesPerSecond int) *Rate {
 	return &Rate{perSecond: bytesPerSecond}
 }
 
-// reserve books n bytes, and returns how long to wait before moving them.
+// quantum returns how many bytes one connection may book at a time.
+func (r *Rate) quantum() int {
+	within := func(d time.Duration) int { return r.perSecond / int(time.Second/d) }
+	crowd := int(r.waiters.Load()) + 1
+	fair := max(within(rateRound)/crowd, min(smallestQuantum, r.perSecond/crowd))
+	return max(min(fair, within(rateQuantum)), 1)
+}
+
+// reserve books n bytes, and returns how long to wait before moving them. A negative n
+// cancels a booking.
 func (r *Rate) reserve(n int) time.Duration {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -43,74 +58,107 @@ func (r *Rate) reserve(n int) time.Duration {
 // Throttle holds the connection's [Read] or [Write] direction, or both together, to r.
 // Each call adds a limit, so that it can have one of its own and share another.
 func (c *Conn) Throttle(directions Events, r *Rate) {
-	x := c.extras()
+	c.Loop().checkOwner("Conn.Throttle")
 	if directions&Read != 0 {
-		x.reading = x.reading.add(r, c.Loop(), func() { c.withhold(false) })
+		c.rare().reading = c.extra.rare.reading.add(r, c.Loop(), func() { c.setHold(byRate, false) })
 	}
 	if directions&Write != 0 {
-		x.writing = x.writing.add(r, c.Loop(), c.flushSoon)
+		c.rare().writing = c.extra.rare.writing.add(r, c.Loop(), c.flushSoon)
 	}
 }
 
 // A throttle holds one direction of a connection to its rates. Bytes are booked before
 // they move, so that a crowd cannot overshoot, and each waits with one timer and no polling.
+// A nil throttle has no rates.
 type throttle struct {
-	rates   []*Rate
-	quantum int
-	credit  int    // booked, and free to move once the timer has fired
-	timer   *Timer // active while it waits
+	rates  []*Rate
+	booked []*Rate // those that credit was booked with; a rate may have been added since
+	credit int     // booked, and free to move once the wait is over
+	queued bool    // it waits for timer, and is one of the waiters of each booked rate
+	timer  *Timer
 }
 
 // add returns t, or a new throttle if t is nil, with one more rate.
 func (t *throttle) add(r *Rate, l *Loop, resume func()) *throttle {
 	if t == nil {
-		t = &throttle{quantum: largestBurst, timer: l.newInternalTimer(resume)}
+		t = new(throttle)
+		t.timer = l.newInternalTimer(func() {
+			t.leaveQueue()
+			resume()
+		})
 	}
 	t.rates = append(t.rates, r)
-	t.quantum = min(t.quantum, max(r.perSecond/int(time.Second/rateQuantum), 1))
 	return t
 }
 
 // allow returns how many of the bytes that are waiting may move now.
 func (t *throttle) allow(waiting int) int {
 	if t.credit == 0 {
-		t.credit = min(waiting, t.quantum)
-		var wait time.Duration
-		for _, r := range t.rates {
-			wait = max(wait, r.reserve(t.credit))
-		}
-		if wait > 0 {
-			t.timer.Reset(wait)
-		}
+		t.book(waiting)
 	}
-	if t.waiting() {
+	if t.queued {
 		return 0
 	}
 	return min(waiting, t.credit)
 }
 
-func (t *throttle) spend(n int) { t.credit = max(t.credit-n, 0) }
-
-func (t *throttle) waiting() bool { return t != nil && t.timer.Active() }
-
-func (t *throttle) stop() {
-	if t != nil {
-		t.timer.Stop()
+func (t *throttle) book(waiting int) {
+	t.booked, t.credit = t.rates, waiting
+	for _, r := range t.booked {
+		t.credit = min(t.credit, r.quantum())
+	}
+	var wait time.Duration
+	for _, r := range t.booked {
+		wait = max(wait, r.reserve(t.credit))
+	}
+	if t.queued = wait > 0; t.queued {
+		t.timer.Reset(wait)
+		for _, r := range t.booked {
+			r.waiters.Add(1)
+		}
 	}
 }
 
-func (c *Conn) readThrottled() bool  { return c.extra != nil && c.extra.reading != nil }
-func (c *Conn) writeThrottled() bool { return c.extra != nil && c.extra.writing != nil }
+func (t *throttle) leaveQueue() {
+	if t.queued {
+		t.queued = false
+		for _, r := range t.booked {
+			r.waiters.Add(-1)
+		}
+	}
+}
+
+func (t *throttle) spend(n int) {
+	if t != nil {
+		t.credit = max(t.credit-n, 0)
+	}
+}
+
+func (t *throttle) waiting() bool { return t != nil && t.queued }
+
+// stop gives back what was booked, so that others need not wait for bytes that never move.
+func (t *throttle) stop() {
+	if t == nil {
+		return
+	}
+	t.timer.Stop()
+	t.leaveQueue()
+	for _, r := range t.booked {
+		r.reserve(-t.credit)
+	}
+	t.credit = 0
+}
 
 // throttleRead cuts buf to what may be read now.
 func (c *Conn) throttleRead(buf []byte) []byte {
-	t, waiting := c.extra.reading, len(buf)
-	if t.credit == 0 && !c.is(notSocket) { // a few bytes must not book a whole quantum
+	t, waiting := c.extra.rare.reading, len(buf)
+	if t.credit == 0 && c.medium.isSocket() { // a few bytes must not book a whole quantum
 		waiting = min(waiting, readableBytes(c.io.Fd()))
 	}
 	n := t.allow(max(waiting, 1))
 	if n == 0 {
-		c.set(withheld | muted)
+		c.setHold(byRate, true)
+		c.set(muted)
 	}
 	return buf[:n]
 }

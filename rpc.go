@@ -16,24 +16,45 @@ import (
 // serves at most 65,536 at a time, or in one batch, and answers more with an error.
 // [Conn.SetConfig] fails this end's calls in flight, as a close does.
 func RPC() *Config {
-	return &Config{shared: rpcMethods{}, attach: func(c *Conn, cfg *Config) *Config {
-		s := &rpcSession{conn: c, cfg: *cfg, methods: cfg.shared.(rpcMethods), userClose: cfg.OnClose}
-		s.cfg.Split, s.cfg.OnMessage, s.cfg.OnClose, s.cfg.session = Lines, s.message, s.closed, s
-		s.cfg.OnEOF = func(*Conn) { s.reject(io.EOF) }
-		s.cfg.OnShutdown = func(*Conn) { s.closeWhenAnswered(net.ErrClosed) }
-		return &s.cfg
-	}}
+	return &Config{
+		Protocol:   &rpcMethods{},
+		Split:      Lines,
+		OnMessage:  func(c *Conn, text []byte) { rpcSessionOf(c).message(text) },
+		OnEOF:      func(c *Conn) { rpcSessionOf(c).inputEnded(io.EOF) },
+		OnShutdown: func(c *Conn) { rpcSessionOf(c).closeWhenAnswered(net.ErrClosed) },
+		OnClosing: func(c *Conn, _ []byte, reason error) {
+			if reason != nil {
+				rpcSessionOf(c).inputEnded(reason)
+			}
+		},
+	}
+}
+
+func rpcSessionOf(c *Conn) *rpcSession {
+	methods := rpcMethodsOf(c)
+	s := State(c, (*rpcSession).release)
+	if s.conn == nil {
+		s.conn, s.methods = c, methods
+	}
+	return s
+}
+
+func rpcMethodsOf(c *Conn) rpcMethods {
+	methods, ok := c.Config().Protocol.(*rpcMethods)
+	if !ok {
+		panic("ev: the connection has no Config from RPC")
+	}
+	return *methods
 }
 
 // An rpcSession is one end of a connection.
 type rpcSession struct {
-	conn      *Conn
-	cfg       Config
-	methods   rpcMethods
-	userClose func(*Conn, error)
-	owed      int   // the peer's calls that are not yet answered
-	batched   int   // bytes of responses that wait for the rest of their batches
-	leaving   error // why the connection closes when no call is open
+	conn     *Conn
+	methods  rpcMethods
+	replaced bool  // SetConfig has given the connection to another protocol
+	owed     int   // the peer's calls that are not yet answered
+	batched  int   // bytes of responses that wait for the rest of their batches
+	leaving  error // why the connection closes when no call is open
 
 	lastID  uint64
 	waiting map[uint64]rpcCallback // this end's calls
@@ -43,7 +64,7 @@ type rpcSession struct {
 	deaf         bool // no more responses can come
 }
 
-func (s *rpcSession) message(_ *Conn, text []byte) {
+func (s *rpcSession) message(text []byte) {
 	text = bytes.Trim(bytes.TrimPrefix(text, []byte(byteOrderMark)), " \t\r\n")
 	switch {
 	case len(text) == 0:
@@ -69,11 +90,13 @@ func (s *rpcSession) receive(text []byte, batch *rpcBatch) {
 func (s *rpcSession) closeWhenAnswered(reason error) {
 	s.leaving = reason
 	if reason != nil && s.owed == 0 && len(s.waiting) == 0 {
-		s.conn.closeFor(reason)
+		_ = s.conn.CloseFor(reason)
+	} else if !s.replaced {
+		s.conn.SetOwing(s.owed > 0, false)
 	}
 }
 
-func (s *rpcSession) reject(err error) {
+func (s *rpcSession) inputEnded(err error) {
 	if errors.Is(err, ErrTooLarge) {
 		s.refuse(nil, nil, errInvalidRequest.because(err))
 	}
@@ -81,16 +104,11 @@ func (s *rpcSession) reject(err error) {
 	s.closeWhenAnswered(err)
 }
 
-func (s *rpcSession) owesReply() bool { return s.owed > 0 && !s.deaf }
-
-func (s *rpcSession) abandon() {
-	s.deaf, s.leaving = true, nil
-	_ = s.conn.Loop().Post(func() { s.failCalls(nil) }) // a closed loop has failed them
-}
-
-func (s *rpcSession) closed(c *Conn, reason error) {
-	if s.userClose != nil {
-		defer s.userClose(c, reason)
+func (s *rpcSession) release(closed error) {
+	if closed != nil {
+		s.failCalls(closed)
+		return
 	}
-	s.failCalls(reason)
+	s.deaf, s.replaced, s.leaving = true, true, nil
+	_ = s.conn.Loop().Post(func() { s.failCalls(nil) }) // a closed loop has failed them
 }

@@ -53,8 +53,11 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 		result json.RawMessage
 		err    error
 	}
-	s, finished := rpcSessionOf(c), make(chan struct{})
+	rpcMethodsOf(c) // so that a wrong Config panics here, and not on the loop
+	var s *rpcSession
+	finished := make(chan struct{})
 	err = c.Loop().Post(func() {
+		s = rpcSessionOf(c)
 		call.id, call.err = s.call(request, func(result json.RawMessage, err error) {
 			call.result, call.err = bytes.Clone(result), err
 			close(finished)
@@ -84,14 +87,6 @@ func Notify(c *Conn, method string, params any) error {
 		_, err = c.Write(append(request, "}\n"...))
 	}
 	return err
-}
-
-func rpcSessionOf(c *Conn) *rpcSession {
-	s, ok := c.config().session.(*rpcSession)
-	if !ok {
-		panic("ev: the connection has no Config from RPC")
-	}
-	return s
 }
 
 func decodeResult[R any](text []byte, err error) (result R, _ error) {
@@ -124,7 +119,7 @@ func (s *rpcSession) settle(m *rpcMessage) {
 		id = s.onlySuspect()
 	}
 	if id == 0 || id > s.lastID {
-		s.conn.streams.warn("ev: an RPC response to no call", "peer", s.conn.RemoteAddr(), "error", fmt.Sprintf("%.200v", err))
+		s.conn.warn("ev: an RPC response to no call", fmt.Errorf("%.200v", err))
 		return
 	}
 	if id >= s.inDoubtUntil {
@@ -163,6 +158,6 @@ func (s *rpcSession) complete(id uint64, result json.RawMessage, err error) {
 func (s *rpcSession) failCalls(reason error) {
 	s.deaf = true
 	for _, id := range slices.Sorted(maps.Keys(s.waiting)) {
-		s.conn.streams.shield(func() { s.complete(id, nil, closedBy(reason)) }) // one panic must not strand the rest
+		s.conn.streams().shield(func() { s.complete(id, nil, closedBy(reason)) }) // one panic must not strand the rest
 	}
 }

@@ -22,11 +22,11 @@ type rpcMethods map[string]func(c *Conn, params []byte, call *rpcCall)
 // The handler calls reply once, on the connection's loop, at once or later, with a result or
 // an error: see [RPCError]. For a notification it need not.
 func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P, reply func(R, error))) {
-	methods, ok := cfg.shared.(rpcMethods)
+	methods, ok := cfg.Protocol.(*rpcMethods)
 	if !ok {
 		panic("ev: Handle needs a Config from RPC")
 	}
-	methods[method] = func(c *Conn, text []byte, call *rpcCall) {
+	(*methods)[method] = func(c *Conn, text []byte, call *rpcCall) {
 		params, err := decodeParams[P](text)
 		if err != nil {
 			call.answer(nil, errInvalidParams.because(err))
@@ -52,6 +52,7 @@ func (s *rpcSession) serve(m *rpcMessage, batch *rpcBatch) {
 		s.refuse(m.id, batch, errTooManyCalls)
 	default:
 		method(s.conn, m.params, s.newCall(m.id, batch))
+		s.closeWhenAnswered(s.leaving)
 	}
 }
 
@@ -69,7 +70,7 @@ func (s *rpcSession) receiveBatch(text []byte) {
 	}
 	batch := &rpcBatch{owed: 1} // for this loop, so that the first answer is not taken for the last
 	s.owed++
-	for i := 0; i < len(entries) && !s.conn.is(closing|ended); i++ {
+	for i := 0; i < len(entries) && s.conn.takesInput(); i++ {
 		s.receive(entries[i], batch)
 	}
 	s.answered(batch)
@@ -140,8 +141,10 @@ func (call *rpcCall) answer(result any, err error) {
 		return append(append(append(b, `,"id":`...), call.id...), '}')
 	}
 	if batch == nil {
-		s.conn.writeScratch(append(appendResponse(s.conn.scratch()), '\n'))
-	} else if s.conn.admit(s.batched+len(value)) == nil {
+		_ = s.conn.writeScratch(append(appendResponse(s.conn.scratch()), '\n'))
+	} else if int64(s.conn.Buffered()+s.batched+len(value)) > s.conn.Config().maxBuffered() {
+		s.conn.overflow("the responses to a batch are larger than MaxBuffered")
+	} else {
 		before := len(batch.responses)
 		batch.responses = appendResponse(append(batch.responses, ','))
 		s.batched += len(batch.responses) - before

@@ -279,7 +279,7 @@ func TestRPCAnswersItsOpenCallsBeforeItCloses(t *testing.T) {
 			p.hearJSON(`{"jsonrpc":"2.0","result":5,"id":1}`)
 			p.hearEOF()
 			check(t, p.Close())
-			mustEqual(t, receive(t, closes), want)
+			mustMatch(t, receive(t, closes), want)
 		}
 	})
 }

@@ -22,8 +22,9 @@ type Server struct {
 	loop     *Loop
 	cfg      *Config
 	addr     net.Addr
-	wildcard bool      // addr does not tell a connection's local address
-	kind     connState // of its connections
+	wildcard bool          // addr does not tell a connection's local address
+	medium   medium        // of its connections
+	untuned  socketOptions // what the clients that were queued before Serve have not inherited
 	listener IO
 	unlink   func() // removes the socket file that Listen made
 	retry    *Timer
@@ -37,7 +38,7 @@ type Server struct {
 }
 
 // One iteration accepts no more than this, so that a storm cannot starve the rest.
-const acceptBatch = 64
+const acceptBatch = 256
 
 // Listen serves an address of a stream network, as [net.Listen] reads them. A host name
 // is resolved before it returns. A unix socket's file is removed when the server closes,
@@ -86,31 +87,38 @@ func unlinker(path string) func() {
 }
 
 // Serve takes over a TCP or unix listener: one with options such as SO_REUSEPORT, or one
-// inherited through [net.FileListener]. On success it closes ln. A socket file stays.
+// inherited through [net.FileListener]. Its own keep-alive settings are kept. On success it
+// closes ln. A socket file stays.
 func (l *Loop) Serve(ln net.Listener, cfg *Config) (*Server, error) {
+	l.checkOwner("Loop.Serve")
 	if l.closing {
 		return nil, net.ErrClosed
 	}
+	cfg = cmp.Or(cfg, &noConfig)
+	cfg.check()
 	source, ok := ln.(syscall.Conn)
-	if !ok || ln.Addr().Network() == "unixpacket" {
+	if !ok {
+		return nil, fmt.Errorf("ev: a %T has no descriptor; serve the listener that it wraps: %w", ln, errors.ErrUnsupported)
+	}
+	if ln.Addr().Network() == "unixpacket" {
 		return nil, errNotStream
 	}
 	fd, err := duplicate(source)
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{loop: l, cfg: cmp.Or(cfg, &noConfig), addr: ln.Addr(), kind: accepted}
+	s := &Server{loop: l, cfg: cfg, addr: ln.Addr()}
 	if addr, ok := s.addr.(*net.TCPAddr); ok {
 		s.wildcard = addr.IP.IsUnspecified()
-		tuneListener(fd)
+		s.untuned = tcpOptions(keepAliveOf(ln, fd))
+		s.untuned.apply(fd) // connections inherit these, which saves five system calls an accept
 	} else {
-		s.kind |= notTCP
+		s.medium = otherSocket
 	}
 	if ln, ok := ln.(*net.UnixListener); ok {
 		ln.SetUnlinkOnClose(false)
 	}
-	_ = ln.Close()                 // the duplicate keeps the socket open
-	_ = unix.SetNonblock(fd, true) // a listener whose Fd was asked for is not
+	_ = ln.Close() // the duplicate keeps the socket open
 	s.retry = l.newInternalTimer(s.reconsider)
 	s.deadline = l.newInternalTimer(func() { s.close(fmt.Errorf("ev: shutdown: %w", os.ErrDeadlineExceeded)) })
 	s.listener.init(l, fd, Read, isInternal, s.accept)
@@ -128,8 +136,17 @@ func (s *Server) full() bool { return s.cfg.MaxConns > 0 && s.conns.Load() >= in
 func (s *Server) accept(_ *IO, ev Events) {
 	if ev&Error != 0 {
 		s.backOff(errUnwatchable)
+	} else {
+		s.poll()
+	}
+}
+
+// poll accepts the clients that are waiting.
+func (s *Server) poll() {
+	if !s.listener.Active() {
 		return
 	}
+	_ = unix.SetNonblock(s.listener.Fd(), true) // handing the listener to a child makes it blocking
 	for range acceptBatch {
 		if s.full() {
 			s.listener.Stop()
@@ -138,11 +155,13 @@ func (s *Server) accept(_ *IO, ev Events) {
 		switch fd, peer, errno := accept(s.listener.Fd()); errno {
 		case 0:
 			s.backoff = 0
+			s.untuned.apply(fd)
 			s.dispatch(fd, peer)
 		case unix.EAGAIN:
+			s.untuned = nil
 			return
 		case unix.EINTR, unix.ECONNABORTED, unix.EPROTO, unix.EPERM,
-			unix.ENETDOWN, unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH: // that one client's
+			unix.ENETDOWN, unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH: // only that client has failed
 		default: // most likely out of descriptors, and the listener stays readable
 			s.backOff(errno)
 			return
@@ -175,17 +194,16 @@ func (s *Server) open(l *Loop, fd int, peer netip.AddrPort) {
 		s.refuse(fd)
 		return
 	}
-	c := l.newConn(s.cfg, s.kind)
-	c.server = s
-	if peer.Addr().Zone() != "" {
-		c.extras().remote = tcpAddr(peer)
-	} else {
-		c.peerIP, c.peerPort = peer.Addr().As16(), peer.Port()
-	}
+	c := l.newConn(s.cfg, accepted)
+	c.server, c.medium = s, s.medium
+	c.setPeer(peer)
+	c.streams().count(acceptedConns, 1)
 	c.connect(fd)
 }
 
+// refuse resets a client that no loop will serve.
 func (s *Server) refuse(fd int) {
+	resetOnClose(fd)
 	_ = unix.Close(fd)
 	s.forget()
 }
@@ -219,6 +237,7 @@ func (s *Server) reconsider() {
 // [os.ErrDeadlineExceeded]. When the last OnClose has returned, done runs on the server's
 // loop, unless it is nil or that loop has been closed by then.
 func (s *Server) Shutdown(timeout time.Duration, done func()) {
+	s.loop.checkOwner("Server.Shutdown")
 	if done != nil {
 		s.done = append(s.done, done)
 		s.loop.hold()
@@ -228,7 +247,8 @@ func (s *Server) Shutdown(timeout time.Duration, done func()) {
 	}
 	if s.stopListening() {
 		s.eachConn(func(c *Conn) {
-			c.set(shuttingDown | shutdownOwed | readable) // a request may have arrived just now
+			c.shutdown = noticeDue
+			c.set(readable) // a request may have arrived just now
 			c.schedule()
 		})
 	}
@@ -236,9 +256,10 @@ func (s *Server) Shutdown(timeout time.Duration, done func()) {
 }
 
 // Close frees the address at once, and closes the server's connections with
-// [net.ErrClosed], after sending what their sockets take without waiting. Their OnClose
-// follows. The error is that same one if the server is closed already.
+// [net.ErrClosed], after sending what their sockets take without waiting. A peer that does not
+// get everything is reset. If the server is closed already, Close returns [net.ErrClosed].
 func (s *Server) Close() error {
+	s.loop.checkOwner("Server.Close")
 	if s.closed {
 		return net.ErrClosed
 	}
@@ -254,7 +275,7 @@ func (s *Server) close(reason error) {
 	s.stopListening()
 	s.deadline.Stop()
 	if s.conns.Load() > 0 {
-		s.eachConn(func(c *Conn) { c.drop(reason) })
+		s.eachConn(func(c *Conn) { c.cut(cleanly, reason) })
 	}
 	delete(s.loop.streams().listeners, s)
 	s.loop.release()

@@ -78,10 +78,11 @@ func TestGroupCloseEndsItsConnectionsAndMayBeRepeated(t *testing.T) {
 		mustMatch(r.t, <-reasons, net.ErrClosed)
 		peer.receivesAll(nil)
 		mustMatch(r.t, workers.Next().Post(func() {}), net.ErrClosed)
-		r.connect(s.Addr()).receivesAll(nil) // there is no one left to serve it
+		_, err := r.connect(s.Addr()).rest() // there is no one left to serve it
+		mustMatch(r.t, err, unix.ECONNRESET)
 		r.shutsDownAtOnce(s)
 
-		_, err := NewGroup(2, Options{Backend: "none"})
+		_, err = NewGroup(2, Options{Backend: "none"})
 		mustMatch(r.t, err, errors.ErrUnsupported)
 	})
 }

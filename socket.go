@@ -14,9 +14,9 @@ import (
 
 // A socket is a stream that has been taken from package net or os.
 type socket struct {
-	fd            int
-	state         connState
-	local, remote net.Addr
+	fd     int
+	medium medium
+	remote net.Addr
 }
 
 // duplicate returns a descriptor of our own: the original's has a finalizer.
@@ -37,7 +37,7 @@ func takeSocket(from syscall.Conn) (*socket, error) {
 	}
 	s := &socket{fd: fd}
 	if tcp, ok := from.(*net.TCPConn); ok { // there is nothing to find out
-		s.local, s.remote = tcp.LocalAddr(), tcp.RemoteAddr()
+		s.remote = tcp.RemoteAddr()
 	} else {
 		err = s.inspect()
 	}
@@ -54,16 +54,16 @@ func takeSocket(from syscall.Conn) (*socket, error) {
 func (s *socket) inspect() error {
 	switch kind, err := unix.GetsockoptInt(s.fd, unix.SOL_SOCKET, unix.SO_TYPE); {
 	case err != nil:
-		s.state = notSocket | notTCP
+		s.medium = plainFile
 		if flags, _ := unix.FcntlInt(uintptr(s.fd), unix.F_GETFL, 0); flags&unix.O_ACCMODE == unix.O_WRONLY {
-			s.state |= writeOnly | sawEOF | toldEOF
+			s.medium = outputFile
 		}
 	case kind != unix.SOCK_STREAM:
 		return errNotStream
 	default:
-		s.local, s.remote = localAddr(s.fd), remoteAddr(s.fd)
-		if _, ok := s.local.(*net.TCPAddr); !ok {
-			s.state = notTCP
+		s.remote = remoteAddr(s.fd)
+		if _, ok := localAddr(s.fd).(*net.TCPAddr); !ok {
+			s.medium = otherSocket
 		}
 	}
 	return nil
@@ -93,6 +93,15 @@ func discardInput(fd int32) {
 			return
 		}
 	}
+}
+
+func resetOnClose(fd int) {
+	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // a socket that has failed needs none
+}
+
+func socketError(fd int) unix.Errno {
+	errno, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_ERROR)
+	return unix.Errno(max(errno, 0))
 }
 
 func localAddr(fd int) net.Addr  { return streamAddr(unix.Getsockname(fd)) }
@@ -150,18 +159,4 @@ func zoneIndex(addr netip.Addr) uint32 {
 		return uint32(link.Index)
 	}
 	return 0
-}
-
-// tuneListener sets what package net sets on each TCP connection. They inherit it, which
-// saves five system calls an accept.
-func tuneListener(fd int) {
-	for _, o := range [...]struct{ level, name, value int }{
-		{unix.IPPROTO_TCP, unix.TCP_NODELAY, 1},
-		{unix.IPPROTO_TCP, keepAliveIdle, 15},
-		{unix.IPPROTO_TCP, unix.TCP_KEEPINTVL, 15},
-		{unix.IPPROTO_TCP, unix.TCP_KEEPCNT, 9},
-		{unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1},
-	} {
-		_ = unix.SetsockoptInt(fd, o.level, o.name, o.value) // net ignores failure too
-	}
 }

@@ -29,7 +29,24 @@ func readableBytes(fd int) int {
 	return n
 }
 
-// sendPair sends head, which may be empty, and body in one call.
-func sendPair(fd int32, head, body []byte) (int, unix.Errno) {
-	return result(unix.SendmsgBuffers(int(fd), [][]byte{head, body}, nil, nil, 0))
+func openTCP(family int) (int, error) {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := unix.Socket(family, unix.SOCK_STREAM, 0)
+	if err == nil {
+		unix.CloseOnExec(fd)
+		_ = unix.SetNonblock(fd, true) // cannot fail on a new socket
+	}
+	return fd, err
 }
+
+// sendParts sends several pieces in one call.
+func sendParts(fd int32, parts [][]byte) (int, unix.Errno) {
+	return result(unix.SendmsgBuffers(int(fd), parts, nil, nil, unix.MSG_DONTWAIT))
+}
+
+// These kernels cannot splice, so a relay always copies.
+type relayPipe struct{}
+
+func (*relayPipe) close()  {}
+func (*Conn) splice() bool { return false }

@@ -42,23 +42,29 @@ func (a *rawAddr) set(to netip.AddrPort) {
 	}
 }
 
+// accept tells the scheduler of the call, because it blocks if a process that shares the
+// listener has just made that blocking.
 func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
 	var addr rawAddr
 	size := uint32(len(addr))
-	r, _, errno := unix.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&addr)),
+	r, _, errno := unix.Syscall6(unix.SYS_ACCEPT4, uintptr(listener), uintptr(unsafe.Pointer(&addr)),
 		uintptr(unsafe.Pointer(&size)), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0, 0)
 	return int(r), addr.get(), errno
 }
 
-// sendPair sends head, which may be empty, and body in one call.
-func sendPair(fd int32, head, body []byte) (int, unix.Errno) {
-	if len(head) == 0 {
-		return send(fd, body)
+func openTCP(family int) (int, error) {
+	return unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+}
+
+// sendParts sends at most mostParts pieces, none of them empty, in one call.
+func sendParts(fd int32, parts [][]byte) (int, unix.Errno) {
+	var vector [mostParts]unix.Iovec
+	for i, p := range parts {
+		vector[i].Base = &p[0]
+		vector[i].SetLen(len(p))
 	}
-	parts := [2]unix.Iovec{{Base: &head[0]}, {Base: &body[0]}}
-	parts[0].SetLen(len(head))
-	parts[1].SetLen(len(body))
-	msg := unix.Msghdr{Iov: &parts[0], Iovlen: 2}
+	msg := unix.Msghdr{Iov: &vector[0]}
+	msg.SetIovlen(len(parts))
 	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&msg)), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 	return max(int(n), 0), errno
 }

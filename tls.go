@@ -1,245 +1,175 @@
 package ev
 
 import (
-	"cmp"
 	"crypto/tls"
-	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
-	"runtime/debug"
 	"slices"
 	"syscall"
 )
 
-func init() { newFilter = newTLSFilter }
-
-// A tlsFilter runs crypto/tls over a Conn.
-//
-// The handshake cannot be suspended, and is slow, so it has a goroutine. That works in
-// lockstep with the loop: while it runs the transport is its own, and it hands it back by
-// a Post when it needs input or is done. From then on crypto/tls runs on the loop, where a
-// temporary error makes it return and keep its place.
+// A tlsFilter runs crypto/tls between a connection's queues and its socket. After the
+// handshake, crypto/tls runs on the loop, where a temporary error makes it return and keep
+// its place. The methods that a plain connection needs may be called on nil.
 type tlsFilter struct {
-	conn      *Conn
-	tls       *tls.Conn
+	tls       *tls.Conn // nil until the handshake begins
 	transport tlsTransport
-
 	handshake *tlsHandshake // nil once it has succeeded
+
+	wire    outbox // encrypted output
+	trailer int64  // how many bytes that were last put on the wire are TLS's own, and not the user's
+	ended   error  // what has ended the input: nil for close_notify
 }
 
-// A tlsHandshake is the loop's side of the lockstep.
-type tlsHandshake struct {
-	input            []byte // not yet handed over
-	eof              bool
-	started, running bool
-	resume           chan struct{} // closed to give up
-}
+const tlsLargestData = 16 << 10
 
-const (
-	tlsRecordHeader = 5
-	tlsLargestData  = 16 << 10
-)
-
-func newTLSFilter(c *Conn, cfg *tls.Config, dialedHost string) filter {
-	f := &tlsFilter{conn: c, handshake: &tlsHandshake{resume: make(chan struct{}, 1)}}
-	f.transport = tlsTransport{Conn: unconnected, local: c.LocalAddr(), remote: c.RemoteAddr()}
-	if c.is(accepted) || !c.is(dialed) && cfg.ServerName == "" && !cfg.InsecureSkipVerify {
-		f.tls = tls.Server(&f.transport, cfg) // a silent client costs no goroutine
-		return f
-	}
-	cfg = cfg.Clone()
-	cfg.ServerName = cmp.Or(cfg.ServerName, dialedHost)
-	cfg.Renegotiation = tls.RenegotiateNever // it would run on the loop, where it cannot wait
-	f.tls = tls.Client(&f.transport, cfg)
-	f.advance()
-	return f
-}
+// errBareEOF is a FIN without close_notify, which anyone on the path could have forged.
+var errBareEOF = fmt.Errorf("ev: %w without TLS's close_notify: %w", io.EOF, io.ErrUnexpectedEOF)
 
 // TLS returns the state of the connection's TLS, or nil if no handshake has succeeded.
 func (c *Conn) TLS() *tls.ConnectionState {
-	if !c.is(filtered) || c.is(handshaking) {
+	f := c.extra.tls
+	if f == nil || f.handshake != nil {
 		return nil
 	}
-	state := c.extra.filter.(*tlsFilter).tls.ConnectionState()
+	state := f.tls.ConnectionState()
 	return &state
 }
 
-// advance hands the input so far, and the transport, to the handshake's goroutine.
-func (f *tlsFilter) advance() {
-	h, t := f.handshake, &f.transport
-	t.input, t.eof = h.input, h.eof
-	h.input, h.running = nil, true
-	f.conn.withhold(true)
-	if h.started {
-		h.resume <- struct{}{}
-	} else {
-		h.started = true
-		go f.shakeHands(h.resume)
-	}
+// requireTLS keeps all that is written from now on off the wire until it is encrypted.
+func (c *Conn) requireTLS(cfg *tls.Config) {
+	c.extras().tls = &tlsFilter{handshake: &tlsHandshake{conn: c, config: cfg}, wire: c.out}
+	c.out = outbox{}
 }
 
-// shakeHands is the handshake's goroutine.
-func (f *tlsFilter) shakeHands(resume <-chan struct{}) {
-	c, t := f.conn, &f.transport
-	var output []byte
-	handBack := func(then func()) bool {
-		flight := output
-		output = nil
-		err := c.Loop().Post(func() {
-			if !c.is(ended) {
-				f.handshake.running = false
-				c.writeWire(flight)
-				then()
-			}
-		})
-		return err == nil
+func (f *tlsFilter) started() bool { return f.tls != nil }
+
+// decrypts reports whether input goes through TLS. What a close discards does not.
+func (c *Conn) decrypts() bool {
+	return c.extra.tls != nil && (c.parting != closing || c.life == handshaking)
+}
+
+// decrypt returns the plain input, which is valid until the next turn. No input means EOF.
+func (c *Conn) decrypt(input []byte) []byte {
+	f := c.extra.tls
+	if f.handshake != nil {
+		f.handshake.feed(input)
+		return nil
 	}
-	t.write = func(p []byte) { output = append(output, p...) }
-	t.await = func() (resumed bool) {
-		if handBack(f.needInput) {
-			_, resumed = <-resume
+	b, t := c.streams().readBuffers(), &f.transport
+	plain, err := b.decrypted[:0], error(nil)
+	// Read gets one record at a time and room for all of it, so nothing is left inside
+	// crypto/tls, where the poll could not see it.
+	for t.input, t.eof = input, len(input) == 0; (len(t.input) > 0 || t.eof) && err == nil; {
+		plain = slices.Grow(plain, tlsLargestData)
+		var n int
+		if n, err = f.tls.Read(plain[len(plain):cap(plain)]); err == syscall.EAGAIN {
+			err = nil
 		}
-		return resumed
+		plain = plain[:len(plain)+n]
 	}
-	err := net.ErrClosed // stands if a callback ends the goroutine
-	defer func() {
-		if value := recover(); value != nil { // in one of the tls.Config's callbacks
-			stack := debug.Stack()
-			handBack(func() { f.finish(c.streams.reportPanic(value, stack)) })
-		} else {
-			handBack(func() { f.finish(err) })
+	t.input, b.decrypted = nil, plain
+	if err != nil {
+		c.exhaustInput()
+		if err != io.EOF {
+			f.ended = err
+		} else if t.eof {
+			f.ended = errBareEOF
 		}
-	}()
-	err = f.tls.Handshake()
+	}
+	if min(f.trailer, f.wire.size) > min(c.Config().maxBuffered(), largestChunk) { // TLS answers some records by itself
+		c.overflow("the peer does not read the answers to its TLS records")
+	}
+	return plain
 }
 
-func (f *tlsFilter) needInput() {
-	if h := f.handshake; len(h.input) > 0 || h.eof {
-		f.advance()
-	} else {
-		f.conn.withhold(false)
+// failure returns the error that has ended the input. As in crypto/tls, a bare EOF is none.
+func (f *tlsFilter) failure() error {
+	if f == nil || f.ended == errBareEOF {
+		return nil
+	}
+	return f.ended
+}
+
+// qualify tells OnClosing whether an EOF came without close_notify.
+func (f *tlsFilter) qualify(reason error) error {
+	if f != nil && reason == io.EOF && f.ended == errBareEOF {
+		return errBareEOF
+	}
+	return reason
+}
+
+// encrypt refills an empty wire from the queue, so that gathered writes share records. Behind
+// the last of an output that is ending, it puts close_notify.
+func (c *Conn) encrypt() {
+	f := c.extra.tls
+	if c.life != established || f.wire.size > 0 {
+		return
+	}
+	const room = largestChunk - tlsLargestData // the records' overhead then fits in the same chunk
+	for left := room; left > 0 && c.out.size > 0; {
+		p := c.bytesOf(c.out.first(), left)
+		if len(p) == 0 {
+			return
+		}
+		f.wire.reserve(1, int(min(c.out.size+c.out.size/16, largestChunk)))
+		if _, err := f.tls.Write(p); err != nil {
+			c.fail(err)
+			return
+		}
+		f.trailer = 0
+		c.out.skip(int64(len(p)))
+		left -= len(p)
+	}
+	if c.output == outputEnding && c.out.size == 0 && c.underway() == 0 {
+		c.moveOutput(outputSealed)
+		_ = f.tls.CloseWrite() // it fails only after a fatal alert
 	}
 }
 
-func (f *tlsFilter) finish(err error) {
+// writeWire takes what crypto/tls writes. It counts as TLS's own until encrypt says otherwise.
+func (c *Conn) writeWire(p []byte) {
+	if f := c.extra.tls; c.output < outputShut {
+		f.wire.write(p, 0)
+		f.trailer += int64(len(p))
+		c.flushSoon()
+	}
+}
+
+// finishHandshake takes the outcome of the handshake's goroutine.
+func (c *Conn) finishHandshake(err error) {
+	f := c.extra.tls
 	if err == io.EOF {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
-		f.conn.handshakeDone(nil, fmt.Errorf("ev: TLS handshake: %w", err))
+		c.failHandshake(fmt.Errorf("ev: TLS handshake: %w", err))
 		return
 	}
 	t := &f.transport
 	leftover := slices.Concat(t.input, f.handshake.input)
-	f.handshake, t.input, t.await = nil, nil, nil
-	t.write = f.conn.writeWire
-	t.local, t.remote = nil, nil // no one can ask before Detach
-	f.conn.handshakeDone(leftover, nil)
+	f.handshake, t.input, t.await, t.write = nil, nil, nil, c.writeWire
+	c.establish()
+	if len(leftover) > 0 {
+		c.in = c.in.append(c.decrypt(leftover))
+		c.set(backlog)
+	}
+	c.setHold(byHandshake, false)
 }
 
-func (f *tlsFilter) abandon() {
-	if f.handshake != nil {
-		close(f.handshake.resume)
-	}
-}
-
-func (f *tlsFilter) decode(dst, input []byte) ([]byte, error) {
-	if h := f.handshake; h != nil {
-		h.input, h.eof = append(h.input, input...), len(input) == 0
-		if !h.running {
-			f.advance()
-		}
-		return dst, nil
-	}
-	// Read gets one record at a time and room for all of it, so nothing is left inside
-	// crypto/tls, where the poll could not see it.
-	t := &f.transport
-	defer func() { t.input = nil }()
-	t.input, t.eof = input, len(input) == 0
-	for len(t.input) > 0 || t.eof {
-		dst = slices.Grow(dst, tlsLargestData)
-		n, err := f.tls.Read(dst[len(dst):cap(dst)])
-		dst = dst[:len(dst)+n]
-		if err != nil && err != syscall.EAGAIN {
-			return dst, err
+func (c *Conn) failHandshake(err error) {
+	if c.output == outputFailed { // the peer's alert says more than its reset
+		if e := c.ending(); !errors.Is(err, io.ErrUnexpectedEOF) {
+			e.reason = fmt.Errorf("%w (%w)", err, e.reason)
 		}
 	}
-	return dst, nil
+	c.cut(cleanly, err) // which sends this end's alert
 }
 
-func (f *tlsFilter) encode(output []byte) error {
-	_, err := f.tls.Write(output)
-	return err
-}
-
-func (f *tlsFilter) encodeEOF() { _ = f.tls.CloseWrite() } // fails only after a fatal alert
-
+// detach returns a connection that goes on with TLS over nc.
 func (f *tlsFilter) detach(nc net.Conn) net.Conn {
 	f.transport = tlsTransport{Conn: nc, detached: true, local: nc.LocalAddr(), remote: nc.RemoteAddr()}
 	return f.tls
 }
-
-// A tlsTransport is the net.Conn under crypto/tls.
-type tlsTransport struct {
-	net.Conn      // unconnected, until Detach gives it one that takes over
-	detached      bool
-	local, remote net.Addr
-	write         func([]byte)
-	await         func() bool // during the handshake: waits for input
-
-	input      []byte
-	eof        bool
-	header     [tlsRecordHeader]byte // of the record being read
-	headerSeen int
-	bodyLeft   int
-}
-
-// All the methods of unconnected fail. A tls.Config's callbacks can reach the transport, but
-// closing and deadlines are the loop's business.
-var unconnected net.Conn = new(net.TCPConn)
-
-// Read never passes the end of a record.
-func (t *tlsTransport) Read(p []byte) (int, error) {
-	if t.detached {
-		return t.Conn.Read(p)
-	}
-	for len(t.input) == 0 {
-		switch {
-		case t.eof:
-			return 0, io.EOF
-		case t.await == nil:
-			return 0, syscall.EAGAIN // bare, or crypto/tls does not see that it is temporary
-		case !t.await():
-			return 0, net.ErrClosed
-		}
-	}
-	next := t.input[:min(len(t.input), len(p))]
-	n := copy(t.header[t.headerSeen:], next)
-	t.headerSeen += n
-	if t.headerSeen == tlsRecordHeader {
-		if n > 0 {
-			t.bodyLeft = int(binary.BigEndian.Uint16(t.header[3:]))
-		}
-		body := min(t.bodyLeft, len(next)-n)
-		n += body
-		t.bodyLeft -= body
-		if t.bodyLeft == 0 {
-			t.headerSeen = 0
-		}
-	}
-	t.input = t.input[n:]
-	return copy(p, next[:n]), nil
-}
-
-// Write takes everything: to crypto/tls any error is final.
-func (t *tlsTransport) Write(p []byte) (int, error) {
-	if t.detached {
-		return t.Conn.Write(p)
-	}
-	t.write(p)
-	return len(p), nil
-}
-
-func (t *tlsTransport) LocalAddr() net.Addr  { return t.local }
-func (t *tlsTransport) RemoteAddr() net.Addr { return t.remote }

@@ -48,7 +48,7 @@ func TestCloseCancelsADialWhoseHelloIsStillQueued(t *testing.T) {
 		_, client := localTLS(0)
 		p := r.dial(r.listen("tcp", nil).Addr(), Config{TLS: client}) // which never answers
 		afterPosts := r.NewHook(Check, func(w *Watcher) {
-			if p.Buffered() > 0 {
+			if HasTLSOutput(p.Conn) {
 				w.Stop()
 				p.SetConfig(p.observe(Config{TLS: client})) // which must not take the hello for the user's either
 				check(r.t, p.Close())
@@ -60,14 +60,14 @@ func TestCloseCancelsADialWhoseHelloIsStillQueued(t *testing.T) {
 	})
 }
 
-func TestOnDrainFollowsWhateverBufferedCounts(t *testing.T) {
+func TestBufferedLeavesOutTheHandshake(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		server, client := localTLS(0)
 		client.ServerName = "localhost"
-		buffered := 0
+		buffered := -1
 		p := r.dial(r.listen("tcp", &Config{TLS: server}).Addr(), Config{TLS: client, OnOpen: func(c *Conn) { buffered = c.Buffered() }})
-		r.until(func() bool { return p.drains > 0 })
-		r.require(buffered > 0 && p.Buffered() == 0, "%d bytes waited at OnOpen, and %d now", buffered, p.Buffered())
+		r.settle()
+		r.require(buffered == 0 && p.drains == 0, "%d bytes waited at OnOpen, and OnDrain ran %d times", buffered, p.drains)
 	})
 }
 

@@ -1,0 +1,74 @@
+package ev
+
+import (
+	"io"
+	"net"
+)
+
+// Relay joins two connections of one loop: from now on, what one receives, including input
+// that has not been delivered yet, the other sends. Either may still be dialing.
+//
+// A side is not read while more than the other's HighWater is waiting. An EOF is passed on as
+// a half-close, and after both EOFs the two close with [io.EOF]. If one ends in any other
+// way, the other is reset. A shutdown without OnShutdown leaves them to finish.
+//
+// Split, OnMessage and OnEOF are no longer used. TLS, rates, timeouts, Pause and OnClose apply
+// as before. Between plain sockets on Linux, bulk data does not leave the kernel. Relay panics
+// if a connection is relayed already, or still has a [Config.Protocol] or [Config.Frame].
+func Relay(a, b *Conn) {
+	a.Loop().checkOwner("Relay")
+	if a.Loop() != b.Loop() {
+		panic("ev: Relay needs two connections of one loop; dial from the first one's Loop")
+	}
+	for _, c := range [...]*Conn{a, b} {
+		if cfg := c.Config(); a == b || c.extra.rare.partner != nil || cfg.Protocol != nil || cfg.Frame != nil {
+			panic("ev: Relay needs two connections that have no protocol and are not relayed already")
+		}
+	}
+	a.rare().partner, b.rare().partner = b, a
+	for _, c := range [...]*Conn{a, b} {
+		c.need, c.seen = 0, 0
+		c.repeatEOF()
+		c.checkCongestion()
+		c.schedule()
+		if !c.takesInput() {
+			c.endRelay(nil)
+		}
+	}
+}
+
+func forward(c *Conn, data []byte) {
+	_, _ = c.extra.rare.partner.Write(data) // a partner that has failed ends this side too
+}
+
+func forwardEOF(c *Conn) {
+	if partner := c.extra.rare.partner; partner.output == outputOpen && partner.CloseWrite() != nil {
+		_ = partner.Close() // a terminal cannot end one direction alone
+	}
+}
+
+// checkRelayCongestion holds back the side that feeds this one's output. A relay that read
+// without limit would overflow, so a negative HighWater means the default here.
+func (c *Conn) checkRelayCongestion() {
+	cfg := c.Config()
+	limit := cfg.highWater()
+	if cfg.HighWater < 0 {
+		limit = defaultHighWater
+	}
+	c.extra.rare.partner.setHold(byCongestion, c.queued() > limit)
+}
+
+// endRelay passes the end of a connection on to its partner, if it has one.
+func (c *Conn) endRelay(reason error) {
+	partner := c.extra.rare.partner
+	finished := reason == io.EOF || reason == nil && c.input == inputFinished && c.medium == outputFile
+	switch {
+	case partner == nil:
+	case finished:
+		partner.beginClose(io.EOF)
+	case reason == nil:
+		partner.cut(afterFault, net.ErrClosed)
+	default:
+		partner.cut(afterFault, reason)
+	}
+}

@@ -49,7 +49,7 @@ func pingOverTLS(t *testing.T, l *Loop, addr string, client *tls.Config) (state 
 
 func handshakeGoroutines() int {
 	stacks := make([]byte, 4<<20)
-	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("(*tlsFilter).(*tlsHandshake).run("))
+	return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("(*tlsHandshake).run("))
 }
 
 // A shapedConn lets a test decide how a TLS peer's bytes go out.

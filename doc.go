@@ -28,8 +28,9 @@
 //
 // A loop, and all that is made from it, belongs to the goroutine that runs it. Call
 // their methods from callbacks, or before and after Run. Only these may be called
-// from anywhere: [Loop.Post], [Async.Send], [Conn.Send], [Conn.Loop], [Server.Addr],
-// [PacketConn.Send], [PacketConn.Addr], [Group.Next] and [Group.Loops]. Three more wait for a loop, and so
+// from anywhere: [Loop.Post], [Async.Send], [Conn.Send], [Conn.Loop], [Conn.Config],
+// [Server.Addr], [PacketConn.Send], [PacketConn.Addr], [Group.Next] and [Group.Loops].
+// Three more wait for a loop, and so
 // must not be called on one: [Loop.Call], [Await] and [Group.Close]. A [Config] and a
 // [Rate] belong to no loop, and may be shared by several.
 //

@@ -27,6 +27,7 @@ var works = map[string]func() *ev.Config{
 	"download":  func() *ev.Config { return ev.HTTPServer(download) },
 	"upload":    func() *ev.Config { return ev.HTTPServer(upload) },
 	"broadcast": broadcast,
+	"relay":     relay,
 	"workers": func() *ev.Config {
 		return &ev.Config{Workers: harness.Must(ev.NewGroup(2, ev.Options{})), OnMessage: echo}
 	},
@@ -58,6 +59,11 @@ func echoPacket(copies int) func(*ev.PacketConn, []byte, netip.AddrPort) {
 
 func sendFile(c *ev.Conn, msg []byte) {
 	_ = c.SendFile(harness.ContentFile(), 0, harness.FileSize(msg))
+}
+
+func relay() *ev.Config {
+	upstream := harness.Upstream()
+	return &ev.Config{OnOpen: func(c *ev.Conn) { ev.Relay(c, c.Loop().Dial("tcp", upstream, nil)) }}
 }
 
 func broadcast() *ev.Config {

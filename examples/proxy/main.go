@@ -1,5 +1,5 @@
 // Proxy forwards TCP connections to a target, in constant memory and with half-closes
-// intact. Given a certificate it speaks TLS to its clients. On SIGINT or SIGTERM it stops
+// and resets intact. Given a certificate it speaks TLS to its clients. On SIGINT or SIGTERM it stops
 // accepting, and gives the connections that it has some time to finish.
 //
 //	proxy [-listen ADDRESS] [-cert FILE -key FILE] [-grace DURATION] TARGET
@@ -17,30 +17,9 @@ import (
 	"github.com/ev/ev"
 )
 
-// highWater is how much may wait for one side before the other is held back.
-const highWater = 256 << 10
-
-// other returns the far side of a pair.
-func other(c *ev.Conn) *ev.Conn { return c.Data.(*ev.Conn) }
-
-// relay returns what both sides of a pair do.
-func relay() *ev.Config {
-	return &ev.Config{
-		OnMessage: func(c *ev.Conn, msg []byte) {
-			if _, _ = other(c).Write(msg); other(c).Buffered() > highWater {
-				c.Pause()
-			}
-		},
-		OnDrain: func(c *ev.Conn) { other(c).Resume() },
-		OnEOF:   func(c *ev.Conn) { _ = other(c).CloseWrite() },
-		OnClose: func(c *ev.Conn, reason error) {
-			if reason != io.EOF { // after an EOF each way, both sides close by themselves
-				log.Println("closed:", reason)
-				other(c).Abort(reason)
-			}
-		},
-		OnShutdown: func(*ev.Conn) {}, // only the two ends know when they have finished
-		HighWater:  -1,                // neither direction may wait for the other
+func logTrouble(_ *ev.Conn, reason error) {
+	if reason != io.EOF {
+		log.Println("closed:", reason)
 	}
 }
 
@@ -54,10 +33,9 @@ func main() {
 	}
 
 	loop := ev.Default()
-	front, back := relay(), relay()
-	front.OnOpen = func(client *ev.Conn) {
-		target := loop.Dial("tcp", flag.Arg(0), back) // it takes writes while it connects
-		client.Data, target.Data = target, client
+	front := &ev.Config{
+		OnOpen:  func(client *ev.Conn) { ev.Relay(client, loop.Dial("tcp", flag.Arg(0), nil)) },
+		OnClose: logTrouble,
 	}
 	if *cert != "" || *key != "" {
 		pair, err := tls.LoadX509KeyPair(*cert, *key)

@@ -7,7 +7,9 @@ import (
 	"iter"
 	"math/bits"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 )
 
 // A Header is the field lines of an HTTP message, as they arrived.
@@ -33,6 +35,36 @@ func (h Header) All() iter.Seq2[[]byte, []byte] {
 			}
 		}
 	}
+}
+
+// Pairs returns a copy of the fields that a proxy passes on, as names and values in turn, which
+// is the form that [Reply] and [Fetch] take. It leaves out those that concern only the connection
+// on which they came: Connection, the fields that it names, Keep-Alive, Proxy-Connection,
+// Proxy-Authenticate, Proxy-Authorization, TE, Trailer, Transfer-Encoding and Upgrade. It also
+// leaves out a Content-Length that Transfer-Encoding has overruled.
+func (h Header) Pairs() []string {
+	named := map[string]bool{}
+	for name, value := range h.All() {
+		if equalFold(name, "connection") {
+			for item := range listItems(value) {
+				named[strings.ToLower(string(item))] = true
+			}
+		} else if equalFold(name, "transfer-encoding") {
+			named["content-length"] = true
+		}
+	}
+	var pairs []string
+	for name, value := range h.All() {
+		if lower := strings.ToLower(string(name)); !named[lower] && !slices.Contains(hopByHop, lower) {
+			pairs = append(pairs, string(name), string(value))
+		}
+	}
+	return pairs
+}
+
+var hopByHop = []string{
+	"connection", "keep-alive", "proxy-connection", "proxy-authenticate", "proxy-authorization",
+	"te", "trailer", "transfer-encoding", "upgrade",
 }
 
 // nameLength returns the length of the name that a field line begins with, or 0.

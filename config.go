@@ -6,6 +6,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"reflect"
 	"time"
 )
 
@@ -124,6 +125,19 @@ func (c *Config) check() {
 	if c.OnInput != nil && (c.Split != nil || c.OnMessage != nil) {
 		panic("ev: Config.Split and Config.OnMessage cannot be used with a protocol that sets OnInput")
 	}
+	if protocol, ok := c.Protocol.(interface{ callbacks() *Config }); ok {
+		c.checkTaken(protocol.callbacks())
+	}
+}
+
+// checkTaken panics if one of the callbacks that a protocol has set in taken has been replaced.
+func (c *Config) checkTaken(taken *Config) {
+	given, own := reflect.ValueOf(c).Elem(), reflect.ValueOf(taken).Elem()
+	for i := range own.NumField() {
+		if f := own.Field(i); f.Kind() == reflect.Func && !f.IsNil() && f.Pointer() != given.Field(i).Pointer() {
+			panic("ev: Config." + own.Type().Field(i).Name + " is taken by the protocol, and must not be replaced")
+		}
+	}
 }
 
 func (c *Config) maxMessage() int    { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
@@ -155,11 +169,10 @@ func (c *Config) within(timeout time.Duration) time.Duration {
 }
 
 // timeouts are the fixed ones. Each loop has a copy, which tests shorten.
-type timeouts struct{ connect, handshake, header, stall time.Duration }
+type timeouts struct{ connect, handshake, stall time.Duration }
 
 var defaultTimeouts = timeouts{
 	connect:   30 * time.Second,
 	handshake: 10 * time.Second,
-	header:    10 * time.Second,
 	stall:     2 * time.Minute,
 }

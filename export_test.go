@@ -40,7 +40,6 @@ func LoggerOf(l *Loop) **slog.Logger            { return &l.logger }
 func StallTimeoutOf(l *Loop) *time.Duration     { return &l.streams().timeouts.stall }
 func ConnectTimeoutOf(l *Loop) *time.Duration   { return &l.streams().timeouts.connect }
 func HandshakeTimeoutOf(l *Loop) *time.Duration { return &l.streams().timeouts.handshake }
-func HeaderTimeoutOf(l *Loop) *time.Duration    { return &l.streams().timeouts.header }
 
 // DescriptorOf returns a connection's descriptor, or -1 once that is closed.
 func DescriptorOf(c *Conn) int { return c.io.Fd() }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"net"
+	"os"
 	"slices"
 )
 
@@ -16,7 +17,8 @@ import (
 type HTTPClient struct {
 	loop          *Loop
 	plain, secure Config
-	idle          map[origin][]*httpClientSession
+	maxConns      int
+	pools         map[origin]*httpPool
 }
 
 type origin struct {
@@ -35,14 +37,19 @@ const maxIdlePerOrigin = 256
 
 // NewHTTPClient returns a client. Of cfg, which may be nil, it uses TLS for https, Dialer,
 // MaxMessage as the limit on a body that is not streamed, and IdleTimeout, where 0 means
-// 60 s, as the longest silence of a server.
+// 60 s, as the longest silence of a server. MaxConns limits the connections to each origin;
+// further requests wait their turn.
 func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
-	cfg = cmp.Or(cfg, &noConfig)
-	hc := &HTTPClient{loop: l, idle: map[origin][]*httpClientSession{}}
+	cfg = cmp.Or(cfg, new(Config))
+	hc := &HTTPClient{loop: l, maxConns: cfg.MaxConns, pools: map[origin]*httpPool{}}
 	hc.plain = Config{
 		Dialer: cfg.Dialer, MaxMessage: cfg.MaxMessage, IdleTimeout: cmp.Or(cfg.IdleTimeout, httpIdleTimeout),
 		MaxBuffered: math.MaxInt, // only one request is ever queued
 		Linger:      -1,
+		Protocol:    hc,
+		OnInput:     func(c *Conn, data []byte, seen int) (int, error) { return clientSession(c).input(data, seen) },
+		OnDrain:     func(c *Conn) { clientSession(c).drained() },
+		OnClosing:   func(c *Conn, _ []byte, reason error) { clientSession(c).closing(reason) },
 	}
 	hc.secure = hc.plain
 	hc.secure.TLS = cmp.Or(cfg.TLS, new(tls.Config)).Clone()
@@ -57,7 +64,7 @@ func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
 // If Do itself returns an error, the request is invalid or the loop closed, and no
 // callback runs.
 func (hc *HTTPClient) Do(ctx context.Context, f *Fetch, done func(*Response, error)) error {
-	if hc.loop.closing {
+	if hc.loop.isClosing() {
 		return net.ErrClosed
 	}
 	x, err := newExchange(f, done)
@@ -66,14 +73,16 @@ func (hc *HTTPClient) Do(ctx context.Context, f *Fetch, done func(*Response, err
 	}
 	f.exchange = x
 	x.stop = hc.loop.whenDone(ctx, x.cancel)
-	if s := hc.takeIdle(x.origin); s != nil {
-		x.repeatable = x.upload == nil && idempotent(x.method)
-		if x.repeatable {
-			x.body = slices.Clone(x.body)
-		}
-		s.begin(x)
-	} else {
-		hc.dial(x.origin).begin(x)
+	pool := hc.pools[x.origin]
+	if pool == nil {
+		pool = &httpPool{client: hc, origin: x.origin}
+		hc.pools[x.origin] = pool
+	}
+	if len(pool.waiting) > 0 || !pool.start(x) {
+		pool.waiting = append(pool.waiting, x)
+	}
+	if x.repeatable || x.conn == nil { // the body will be needed after Do has returned
+		x.body = slices.Clone(x.body)
 	}
 	return nil
 }
@@ -82,158 +91,209 @@ func idempotent(method string) bool {
 	return slices.Contains([]string{"GET", "HEAD", "PUT", "DELETE", "OPTIONS", "TRACE"}, method)
 }
 
-func (hc *HTTPClient) takeIdle(o origin) *httpClientSession {
-	for _, s := range slices.Backward(hc.idle[o]) {
-		if s.isQuiet() {
-			s.leavePool()
-			return s
-		}
-	}
-	return nil
+// An httpPool is a client's connections to one origin, and the requests that wait for one.
+type httpPool struct {
+	client  *HTTPClient
+	origin  origin
+	conns   int // the idle ones included
+	idle    []*httpClientSession
+	waiting []*exchange
 }
 
-func (hc *HTTPClient) dial(o origin) *httpClientSession {
-	s := &httpClientSession{client: hc, origin: o, cfg: hc.plain}
-	if o.secure {
-		s.cfg = hc.secure
+// start sends x on an idle connection or a new one, or returns false if MaxConns forbids that.
+func (pool *httpPool) start(x *exchange) bool {
+	for len(pool.idle) > 0 {
+		s := pool.idle[len(pool.idle)-1]
+		if s.leavePool(); s.conn.isQuiet() {
+			x.repeatable = x.upload == nil && idempotent(x.method)
+			s.begin(x)
+			return true
+		}
+		s.conn.Abort(nil)
 	}
-	s.parser = httpParser{responses: true, limit: int64(s.cfg.maxMessage())}
-	s.cfg.OnInput, s.cfg.OnDrain, s.cfg.OnClosing, s.cfg.OnClose = s.receive, s.drained, s.closing, s.closed
-	s.conn = hc.loop.Dial("tcp", o.address, &s.cfg)
+	if limit := pool.client.maxConns; limit > 0 && pool.conns >= limit {
+		return false
+	}
+	pool.dial().begin(x)
+	return true
+}
+
+// startWaiting follows whatever may have made room for another request.
+func (pool *httpPool) startWaiting() {
+	for len(pool.waiting) > 0 {
+		x := pool.waiting[0]
+		if pool.client.loop.isClosing() {
+			x.cancel(net.ErrClosed)
+		}
+		if x.done != nil && !pool.start(x) {
+			return
+		}
+		pool.waiting[0], pool.waiting = nil, pool.waiting[1:]
+	}
+	if pool.conns == 0 {
+		delete(pool.client.pools, pool.origin)
+	}
+}
+
+func (pool *httpPool) dial() *httpClientSession {
+	cfg := &pool.client.plain
+	if pool.origin.secure {
+		cfg = &pool.client.secure
+	}
+	c := pool.client.loop.Dial("tcp", pool.origin.address, cfg)
+	s := clientSession(c)
+	s.pool, s.conn, s.parser.responses = pool, c, true
+	pool.conns++
 	return s
 }
 
 // An httpClientSession is the client's side of one connection.
 type httpClientSession struct {
-	client   *HTTPClient
-	origin   origin
+	pool     *httpPool
 	conn     *Conn
-	cfg      Config
 	parser   httpParser
 	response Response
 	exchange *exchange // nil while idle
 	surplus  bool      // more input follows the piece being taken
 }
 
+func clientSession(c *Conn) *httpClientSession { return State(c, (*httpClientSession).release) }
+
 var errUnasked = errors.New("ev: HTTP: a response without a request")
 
 func (s *httpClientSession) begin(x *exchange) {
+	p := &s.parser
 	s.exchange, x.conn, x.writer.conn = x, s.conn, s.conn
-	_, _ = s.conn.Write(x.head) // a failure reaches closed
+	p.bodiless, p.streaming, p.limit = x.method == "HEAD", x.onBody != nil, math.MaxInt64
+	if !p.streaming {
+		p.limit = int64(s.conn.Config().maxMessage())
+	}
+	_, _ = s.conn.Write(x.head) // a failure reaches release
 	_, _ = s.conn.Write(x.body)
 	if x.paused {
 		s.conn.Pause()
 	}
 }
 
-// isQuiet reports whether nothing has come from the server, not even an end.
-func (s *httpClientSession) isQuiet() bool {
-	c := s.conn
-	if c.checkWritable() != nil || c.sawEOF() {
-		return false
-	}
-	return c.Loop().depth > 0 || !c.pollsReadable() // outside Run, the poll has not looked
-}
-
-func (s *httpClientSession) receive(_ *Conn, data []byte, seen int) (int, error) {
-	x := s.exchange
-	if x == nil {
+func (s *httpClientSession) input(data []byte, seen int) (int, error) {
+	if s.exchange == nil {
 		s.conn.Abort(errUnasked) // often a 408 before the server closes, so not worth a warning
 		return 0, nil
 	}
-	x.repeatable = false
-	s.parser.bodiless = x.method == "HEAD"
-	s.parser.streaming = x.onBody != nil
+	s.exchange.repeatable = false
 	size, piece, err := s.parser.split(data, seen)
 	if s.surplus = size < len(data); err == nil && size > 0 && size <= len(data) {
-		err = s.message(piece)
+		err = s.take(piece)
 	}
 	return size, err
 }
 
-func (s *httpClientSession) message(piece []byte) error {
+func (s *httpClientSession) take(piece []byte) error {
 	p, x := &s.parser, s.exchange
 	wasHead := p.stage == atHead
-	if err := p.take(piece); err != nil {
+	if err := cmp.Or(p.take(piece), p.checkLength()); err != nil {
 		return err
 	}
 	if p.stage == atHead || p.status < 200 && p.status != 101 { // an empty line, or an interim response
 		p.reset()
 		return nil
 	}
+	p.charge(s.conn)
 	s.response = Response{Status: p.status, Header: p.header, Body: p.body}
+	if p.status == 101 && x.onUpgrade != nil {
+		return s.upgrade()
+	}
 	if x.onBody != nil && (wasHead || len(p.body) > 0) {
 		x.onBody(&s.response)
 		s.response.Body = nil
 	}
-	if p.stage == complete && !s.conn.hasEnded() {
+	if p.stage == complete && s.exchange == x {
 		s.succeed()
 	}
 	return nil
 }
 
 func (s *httpClientSession) succeed() {
-	x, c, idle := s.exchange, s.conn, s.client.idle
+	x, c, pool := s.exchange, s.conn, s.pool
 	s.exchange = nil
 	c.Resume()
 	reusable := !s.surplus && !x.last && s.parser.persistent() && s.parser.status != 101
 	switch {
 	case x.upload != nil || c.Buffered() > 0: // answered early
 		c.Abort(nil)
-	case !reusable || len(idle[s.origin]) >= maxIdlePerOrigin:
+	case !reusable || len(pool.idle) >= maxIdlePerOrigin:
 		_ = c.Close()
 	default: // before the callback, which may well make the next request
-		idle[s.origin] = append(idle[s.origin], s)
+		pool.idle = append(pool.idle, s)
 		c.SetRef(false)
+		pool.startWaiting()
 	}
 	x.finish(&s.response, nil)
 	s.response = Response{}
 	s.parser.reset()
+	s.parser.charge(c)
+}
+
+var errEarlyUpgrade = errors.New("ev: HTTP: the server has switched protocols before the end of the upload")
+
+// upgrade gives the connection to the user.
+func (s *httpClientSession) upgrade() error {
+	x, c, response := s.exchange, s.conn, s.response
+	if x.upload != nil {
+		return errEarlyUpgrade
+	}
+	s.exchange, x.conn = nil, nil
+	c.Resume()
+	c.SetConfig(nil)
+	defer x.finish(&response, nil) // also after a panic, since done is always called
+	x.onUpgrade(&response, c)
+	return nil
 }
 
 func (s *httpClientSession) leavePool() {
-	idle := s.client.idle
-	for i, other := range slices.Backward(idle[s.origin]) {
+	idle := &s.pool.idle
+	for i, other := range slices.Backward(*idle) {
 		if other == s {
-			idle[s.origin] = slices.Delete(idle[s.origin], i, i+1)
+			*idle = slices.Delete(*idle, i, i+1)
 			s.conn.SetRef(true)
 			return
 		}
 	}
 }
 
-func (s *httpClientSession) drained(*Conn) {
+func (s *httpClientSession) drained() {
 	if s.exchange != nil {
 		s.exchange.pump()
 	}
 }
 
-func (s *httpClientSession) closing(c *Conn, _ []byte, reason error) {
+func (s *httpClientSession) closing(reason error) {
 	switch {
 	case s.exchange == nil:
 	case s.parser.stage == untilClose && reason == io.EOF: // and not a bare FIN under TLS, which anyone can forge
 		s.succeed()
 	case errors.Is(reason, io.EOF) || errors.Is(reason, io.ErrUnexpectedEOF):
-		c.Abort(io.ErrUnexpectedEOF)
+		s.conn.Abort(io.ErrUnexpectedEOF)
 	default:
-		c.Abort(reason)
+		s.conn.Abort(reason)
 	}
 }
 
-func (s *httpClientSession) closed(c *Conn, reason error) {
-	hc, x := s.client, s.exchange
+// release follows the close of the connection, or, without an error, its upgrade.
+func (s *httpClientSession) release(closed error) {
+	pool, x := s.pool, s.exchange
 	s.exchange = nil
 	s.parser.reset()
 	s.leavePool()
-	if len(hc.idle[s.origin]) == 0 {
-		delete(hc.idle, s.origin)
-	}
-	switch {
-	case x == nil:
-	case x.repeatable && (c.sawEOF() || c.output == outputFailed) && !hc.loop.closing:
+	pool.conns--
+	_, socketFailed := errors.AsType[*os.SyscallError](closed)
+	if x != nil && x.repeatable && (socketFailed || errors.Is(closed, io.ErrUnexpectedEOF)) && !pool.client.loop.isClosing() {
 		x.repeatable = false
-		hc.dial(x.origin).begin(x)
-	default:
-		x.finish(nil, closedBy(reason))
+		pool.dial().begin(x)
+		return
+	}
+	pool.startWaiting()
+	if x != nil {
+		x.finish(nil, closed)
 	}
 }

@@ -442,3 +442,76 @@ func TestHTTPClientRefusesABodyThatTLSDidNotEnd(t *testing.T) { // RFC 9112, 9.8
 		mustMatch(r.t, outcome, io.ErrUnexpectedEOF)
 	})
 }
+
+func TestHTTPClientKeepsToMaxConns(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		open, most, answers := 0, 0, 0
+		cfg := HTTPServer(func(w Reply, req *Request) {
+			if req.Body[0]%5 == 0 {
+				_ = w.Send(200, req.Body, "Connection", "close")
+				open--
+			} else {
+				_ = w.Send(200, req.Body)
+			}
+		})
+		cfg.OnOpen = func(*Conn) { open++; most = max(most, open) }
+		url := "http://" + r.listen("tcp", cfg).Addr().String()
+		hc, body := r.NewHTTPClient(&Config{MaxConns: 2}), []byte{0}
+		for i := range byte(50) {
+			body[0] = i
+			check(r.t, hc.Do(r.t.Context(), &Fetch{Method: "POST", URL: url, Body: body}, func(got *Response, err error) {
+				if answers++; err != nil || got.Body[0] != i {
+					r.t.Errorf("request %d: %v, %v", i, got, err)
+				}
+			}))
+		}
+		r.until(func() bool { return answers == 50 })
+		mustEqual(r.t, most, 2)
+	})
+}
+
+func TestARequestThatWaitsForAConnectionEndsWithItsContextOrItsLoop(t *testing.T) {
+	eachClientRig(t, &Config{MaxConns: 1}, func(t *testing.T, r clientRig) {
+		ctx, cancel := context.WithCancel(t.Context())
+		first, p := r.start(&Fetch{}), r.accept()
+		cancelled := startFetch(ctx, t, r.client, &Fetch{URL: r.url + "/cancelled"})
+		sent, waiting := r.start(&Fetch{URL: "/sent"}), r.start(&Fetch{})
+		cancel()
+		mustMatch(t, receive(t, cancelled).err, context.Canceled)
+		p.hearRequest()
+		p.say(plainOK)
+		mustEqual(t, receive(t, first).body, "ok")
+		mustEqual(t, p.hearRequestHead().RequestURI, "/sent")
+		check(t, r.client.loop.Post(func() { _ = r.client.loop.Close() }))
+		mustMatch(t, receive(t, sent).err, net.ErrClosed)
+		mustMatch(t, receive(t, waiting).err, net.ErrClosed)
+	})
+}
+
+func TestHTTPClientUpgradesAndLosesNoByte(t *testing.T) {
+	eachClientRig(t, &Config{MaxConns: 1}, func(t *testing.T, r clientRig) {
+		upgrade := func() *Fetch {
+			return &Fetch{Header: []string{"Upgrade", "echo"}, Upgrade: func(got *Response, c *Conn) {
+				_, _ = c.Write(got.Header.Get("X"))
+				c.SetConfig(&Config{OnMessage: echoBytes})
+			}}
+		}
+		p, outcome := r.warm(), r.start(upgrade())
+		mustEqual(t, p.hearRequestHead().Header.Get("Connection"), "Upgrade")
+		p.say(plainOK)
+		mustEqual(t, receive(t, outcome).body, "ok")
+
+		outcome = r.start(upgrade())
+		p.hearRequest()
+		p.say("HTTP/1.1 101 Switching Protocols\r\nX: y\r\n\r\nearly")
+		mustEqual(t, receive(t, outcome).status, 101)
+		r.warm() // the upgraded connection no longer counts
+		p.say(", late")
+		p.halfClose()
+		p.hear("yearly, late")
+		p.hearEOF()
+
+		unnamed := &Fetch{URL: r.url, Upgrade: func(*Response, *Conn) {}}
+		mustMatch(t, onLoop(t, r.client.loop, func() error { return r.client.Do(t.Context(), unnamed, nil) }), os.ErrInvalid)
+	})
+}

@@ -23,23 +23,30 @@ type Fetch struct {
 	// OnBody streams the response: it is called once with no Body when the header has
 	// arrived, and then with each piece. The final callback gets no Body.
 	OnBody func(*Response)
+	// Upgrade asks the server to switch to the protocol that an Upgrade field of Header names.
+	// If it answers 101, this is called just before the final callback, and the connection is
+	// then the caller's. It has no callbacks, and nothing after the response has been
+	// delivered: give it to [Conn.SetConfig] or [Relay] before returning.
+	Upgrade func(r *Response, c *Conn)
 
 	exchange *exchange
 }
 
 // Pause holds back the response until Resume.
 func (f *Fetch) Pause() {
-	if x := f.exchange; x != nil && x.conn != nil {
-		x.paused = true
-		x.conn.Pause()
+	if x := f.exchange; x != nil {
+		if x.paused = true; x.conn != nil {
+			x.conn.Pause()
+		}
 	}
 }
 
 // Resume undoes Pause.
 func (f *Fetch) Resume() {
-	if x := f.exchange; x != nil && x.conn != nil {
-		x.paused = false
-		x.conn.Resume()
+	if x := f.exchange; x != nil {
+		if x.paused = false; x.conn != nil {
+			x.conn.Resume()
+		}
 	}
 }
 
@@ -51,12 +58,13 @@ type exchange struct {
 	writer     bodyWriter // frames the upload
 	upload     io.Reader  // nil once it has all been read
 	onBody     func(*Response)
-	done       func(*Response, error)
-	stop       func() // stops watching the context
+	onUpgrade  func(*Response, *Conn)
+	done       func(*Response, error) // nil once it is finished
+	stop       func()                 // stops watching the context
 
-	conn       *Conn // nil once it is finished
+	conn       *Conn // nil while it waits for one, and once it is finished
 	last       bool  // it asks to close the connection
-	repeatable bool
+	repeatable bool  // it may be sent again, should its connection turn out to be dead
 	paused     bool
 	reading    bool // from upload
 }
@@ -68,7 +76,7 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{method: cmp.Or(f.Method, "GET"), upload: f.Upload, onBody: f.OnBody, done: done}
+	x := &exchange{method: cmp.Or(f.Method, "GET"), upload: f.Upload, onBody: f.OnBody, onUpgrade: f.Upgrade, done: done}
 	port, known := defaultPorts[u.Scheme]
 	x.origin = origin{address: net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), port)), secure: u.Scheme == "https"}
 	host := hostField(u)
@@ -84,6 +92,12 @@ func newExchange(f *Fetch, done func(*Response, error)) (*exchange, error) {
 	var given userFields
 	if b, err = given.append(b, f.Header); err != nil {
 		return nil, err
+	}
+	if f.Upgrade != nil {
+		if given.upgrade == "" {
+			return nil, fmt.Errorf("ev: Fetch.Upgrade needs an Upgrade field in Header: %w", os.ErrInvalid)
+		}
+		b = append(b, "Connection: Upgrade\r\n"...)
 	}
 	if !given.host {
 		b = append(append(append(b, "Host: "...), host...), "\r\n"...)
@@ -172,11 +186,14 @@ func (x *exchange) cancel(cause error) {
 	if x.conn != nil {
 		x.repeatable = false
 		x.conn.Abort(cause)
+	} else if x.done != nil { // it is waiting, and its pool will skip it
+		x.finish(nil, closedBy(cause))
 	}
 }
 
 func (x *exchange) finish(r *Response, err error) {
 	x.stop()
-	x.conn, x.body = nil, nil
-	x.done(r, err)
+	done := x.done
+	x.conn, x.body, x.done = nil, nil, nil
+	done(r, err)
 }

@@ -18,6 +18,7 @@ type httpHead struct {
 	old              bool  // HTTP/1.0
 	chunked          bool  // that is the last coding
 	close, keepAlive bool
+	upgrade          bool // a Connection field says so
 	expects          bool // the client waits for 100 Continue
 }
 
@@ -147,8 +148,11 @@ func (h *httpHead) noteField(name, value []byte) error {
 			return malformed("Host")
 		}
 	case equalFold(name, "connection"):
-		h.close = h.close || hasToken(value, "close")
-		h.keepAlive = h.keepAlive || hasToken(value, "keep-alive")
+		for option := range listItems(value) {
+			h.close = h.close || equalFold(option, "close")
+			h.keepAlive = h.keepAlive || equalFold(option, "keep-alive")
+			h.upgrade = h.upgrade || equalFold(option, "upgrade")
+		}
 	case equalFold(name, "content-length"):
 		length := parseLength(value)
 		if length < 0 {

@@ -37,6 +37,22 @@ func (h Header) All() iter.Seq2[[]byte, []byte] {
 	}
 }
 
+// joined returns the values of all the fields of that name as one list, which is what they
+// mean, or nil. A field that must stand alone is thus invalid if it is repeated.
+func (h Header) joined(name string) (list []byte) {
+	for n, value := range h.All() {
+		if !equalFold(n, name) {
+			continue
+		}
+		if list == nil {
+			list = value
+		} else {
+			list = append(append(list, ','), value...)
+		}
+	}
+	return list
+}
+
 // Pairs returns a copy of the fields that a proxy passes on, as names and values in turn, which
 // is the form that [Reply] and [Fetch] take. It leaves out those that concern only the connection
 // on which they came: Connection, the fields that it names, Keep-Alive, Proxy-Connection,
@@ -199,6 +215,7 @@ func hasToken(list []byte, token string) bool {
 type userFields struct {
 	date, host, agent, authorization, close bool
 	length                                  int64 // -1 if not given
+	upgrade                                 string
 }
 
 // append appends pairs of names and values, takes note of them, and refuses any that could add a line.
@@ -224,6 +241,8 @@ func (given *userFields) append(b []byte, pairs []string) ([]byte, error) {
 			b = b[:start]
 		case equalFold(name, "connection"):
 			given.close = given.close || hasToken(value, "close")
+		case equalFold(name, "upgrade"):
+			given.upgrade = pairs[1]
 		case equalFold(name, "date"):
 			given.date = true
 		case equalFold(name, "host"):

@@ -2,6 +2,7 @@ package ev
 
 import (
 	"bytes"
+	"os"
 	"slices"
 	"strconv"
 )
@@ -22,7 +23,8 @@ type httpError struct {
 func (e httpError) Error() string { return "ev: HTTP: " + e.what }
 
 func (e httpError) Is(target error) bool {
-	return target == ErrTooLarge && (e.status == 413 || e.status == 414 || e.status == 431)
+	return target == ErrTooLarge && (e.status == 413 || e.status == 414 || e.status == 431) ||
+		target == os.ErrDeadlineExceeded && e.status == 408
 }
 
 func malformed(what string) error { return httpError{400, "malformed " + what} }
@@ -30,6 +32,7 @@ func malformed(what string) error { return httpError{400, "malformed " + what} }
 var (
 	errHeaderTooLarge = error(httpError{431, "header too large"})
 	errBodyTooLarge   = error(httpError{413, "body too large"})
+	errHeaderTimeout  = error(httpError{408, "the header took too long"})
 )
 
 // An httpParser reads requests or responses, one after another. Its split finds the next
@@ -38,15 +41,17 @@ type httpParser struct {
 	responses bool  // it reads responses, not requests
 	bodiless  bool  // the response is to a HEAD
 	streaming bool  // body holds only the latest piece
-	limit     int64 // on the body, unless streaming
+	limit     int64 // on the body; one that is not streamed is also limited to largestMessage
 
 	stage httpStage
 	httpHead
 	body     []byte
 	left     int64  // of the body or chunk
+	received int64  // of the body
 	overhead int64  // see maxChunkOverhead
 	kept     *chunk // the head, while its body is being read
 	gathered *chunk // the body so far, if it comes in several pieces
+	charged  int    // to the budget, for those two
 }
 
 type httpStage uint8
@@ -182,11 +187,12 @@ func checkTrailer(lines []byte) error {
 }
 
 func (p *httpParser) takeData(piece []byte) error {
+	if int64(len(piece)) > p.allowance() {
+		return errBodyTooLarge
+	}
 	p.body = piece
+	p.received += int64(len(piece))
 	if !p.streaming && p.stage != inBody {
-		if int64(len(p.gathered.bytes())+len(piece)) > p.limit {
-			return errBodyTooLarge
-		}
 		p.gathered = p.gathered.append(piece)
 		p.body = slices.Clip(p.gathered.bytes())
 	}
@@ -214,7 +220,7 @@ func (p *httpParser) takeChunkSize(line []byte) error {
 		return malformed("chunk size")
 	case len(extension) > 0 && extension[0] != ';', bytes.IndexByte(extension, '\r') >= 0, p.overhead > maxChunkOverhead:
 		return malformed("chunk extension")
-	case !p.streaming && int64(size) > p.limit-int64(len(p.body)):
+	case int64(size) > p.allowance():
 		return errBodyTooLarge
 	case size == 0:
 		p.stage = atTrailer
@@ -226,9 +232,54 @@ func (p *httpParser) takeChunkSize(line []byte) error {
 
 // reset follows a complete message, or the end of the connection.
 func (p *httpParser) reset() {
-	p.stage, p.overhead = atHead, 0
-	p.target, p.header, p.body = nil, nil, nil
-	p.kept, p.gathered = p.kept.drop(), p.gathered.drop()
+	p.stage, p.received, p.overhead = atHead, 0, 0
+	p.dropHead()
+	p.dropBody()
+}
+
+// keepHead copies the target and the header out of the input, which the connection reuses.
+func (p *httpParser) keepHead() {
+	if p.kept == nil {
+		p.kept = newChunk(len(p.target) + len(p.header)).append(p.target).append(p.header)
+		kept, n := slices.Clip(p.kept.bytes()), len(p.target)
+		p.target, p.header = kept[:n:n], kept[n:]
+	}
+}
+
+func (p *httpParser) dropHead() {
+	spoil(p.kept.bytes())
+	p.target, p.header, p.kept = nil, nil, p.kept.drop()
+}
+
+func (p *httpParser) dropBody() {
+	spoil(p.gathered.bytes())
+	p.body, p.gathered = nil, p.gathered.drop()
+}
+
+// charge counts the parser's buffers against the budget. It leaves out the first few bytes,
+// because a connection that has once been charged is larger for the rest of its life.
+func (p *httpParser) charge(c *Conn) {
+	const free = 2 << 10
+	if size := max(len(p.kept.bytes())+len(p.gathered.bytes())-free, 0); size != p.charged {
+		c.charge(size - p.charged)
+		p.charged = size
+	}
+}
+
+// allowance returns how much more of the body is within the limit.
+func (p *httpParser) allowance() int64 {
+	if p.streaming {
+		return p.limit - p.received
+	}
+	return min(p.limit, largestMessage) - p.received
+}
+
+// checkLength refuses a body that has been announced as too large, before any of it is read.
+func (p *httpParser) checkLength() error {
+	if p.stage == inBody && p.left > p.allowance() {
+		return errBodyTooLarge
+	}
+	return nil
 }
 
 // parseHead returns the length of the head, or of the empty line, at the start of data.
@@ -262,8 +313,6 @@ func (p *httpParser) beginBody() error {
 		return httpError{501, "unsupported transfer coding"}
 	case p.chunked:
 		p.stage = atChunkSize
-	case p.length > p.limit && !p.streaming:
-		return errBodyTooLarge
 	case p.length > 0:
 		p.stage, p.left = inBody, p.length
 	case p.length < 0 && p.responses:
@@ -272,9 +321,7 @@ func (p *httpParser) beginBody() error {
 		p.stage = complete
 	}
 	if p.stage != complete {
-		p.kept = newChunk(len(p.target) + len(p.header)).append(p.target).append(p.header)
-		kept, n := slices.Clip(p.kept.bytes()), len(p.target)
-		p.target, p.header = kept[:n:n], kept[n:]
+		p.keepHead()
 	}
 	return nil
 }

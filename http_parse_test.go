@@ -57,6 +57,9 @@ func (r HTTPReader) ParseInPieces(input, cuts []byte) (messages []ParsedMessage,
 			if err := p.take(piece); err != nil {
 				return messages, err
 			}
+			if err := p.checkLength(); err != nil {
+				return messages, err
+			}
 			if !p.streaming {
 				body = body[:0]
 			}

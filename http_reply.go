@@ -1,14 +1,17 @@
 package ev
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
 )
 
 // A Reply answers one HTTP request: with Send; with Start, any writes and End; or with
-// Upgrade. It may be copied and kept, and used later on the connection's loop. Once it is
-// complete or its connection has closed, its methods fail with [net.ErrClosed].
+// Upgrade. It may be copied and kept, and used later on the connection's loop; another
+// goroutine must go through [Loop.Post]. Once it is complete or its connection has closed,
+// its methods fail with [net.ErrClosed]. If it is complete before the request's body has
+// been read, the connection closes after it.
 //
 // A header is given as names and values in turn. Date and the framing of the body are
 // added; "Connection: close" is obeyed. A status outside 200 to 999, or a field that could
@@ -18,112 +21,146 @@ type Reply struct {
 	number uint64
 }
 
-func (w Reply) stale() bool { return w.number != w.s.number }
-
-// Conn returns the connection, for its addresses, TLS state, Loop, Buffered and Abort.
+// Conn returns the connection, for its addresses, TLS state, Loop, Buffered, Pause, Go and Abort.
 func (w Reply) Conn() *Conn { return w.s.conn }
 
-// Send sends a whole reply. The body is left out where HTTP has none, as for HEAD.
+// call returns nil for a reply that is complete. The method that asks gives its name.
+func (w Reply) call(method string) *httpCall {
+	if w.s.conn.Loop().checkOwner(method); w.number != w.s.number {
+		return nil
+	}
+	return w.s.call
+}
+
+func (w Reply) unstarted(method string) *httpCall {
+	call := w.call(method)
+	if call != nil && call.started {
+		panic("ev: the HTTP reply has been started already")
+	}
+	return call
+}
+
+func (w Reply) started(method string) *httpCall {
+	call := w.call(method)
+	if call != nil && !call.started {
+		panic("ev: the HTTP reply has not been started")
+	}
+	return call
+}
+
+// Send sends a whole reply. The body is left out where HTTP has none, as for HEAD. A reply
+// to HEAD may also give a Content-Length field in place of the body.
 func (w Reply) Send(status int, body []byte, header ...string) error {
+	call, c := w.unstarted("Reply.Send"), w.s.conn
+	if call == nil {
+		return net.ErrClosed
+	}
+	call.last = call.last || call.bodyIsUnread()
 	b, err := w.head(status, int64(len(body)), header)
 	if err != nil {
 		return err
 	}
-	writer := &w.s.reply.body
-	if len(body) < smallestChunk && writer.left > 0 && !writer.discard { // one write is cheaper than two
-		b, body, writer.left = append(b, body...), nil, 0
+	switch {
+	case call.body.discard:
+		err = c.writeScratch(b)
+	case len(body) < smallestChunk: // one write is cheaper than two
+		err = c.writeScratch(append(b, body...))
+	default:
+		_ = c.writeScratch(b) // if this fails, so does the next
+		_, err = c.Write(body)
 	}
-	if err := w.s.conn.writeScratch(b); err != nil {
-		return err
+	if err == nil { // otherwise the connection is closing, and OnClose follows
+		w.s.finish()
 	}
-	if body != nil {
-		_ = writer.write(body) // End tells of a failure
-	}
-	return w.End()
+	return err
 }
 
-// Start sends the header of a reply whose body follows. A negative length means unknown.
-// A body of another length than was announced aborts the connection.
+// Start sends the header of a reply whose body follows. A negative length means that of a
+// Content-Length field, or else that it is unknown. A body of another length than was
+// announced aborts the connection.
+//
+// Where HTTP has no body, as for HEAD, writes are dropped. If End has not been called by the
+// time the header is sent, the server ends such a reply itself, and calls [Reply.OnClose].
 func (w Reply) Start(status int, length int64, header ...string) error {
-	b, err := w.head(status, length, header)
-	if err != nil {
-		return err
+	call, c := w.unstarted("Reply.Start"), w.s.conn
+	if call == nil {
+		return net.ErrClosed
 	}
-	return w.s.conn.writeScratch(b)
+	call.last = call.last || call.phase == deciding && call.bodyIsUnread()
+	b, err := w.head(status, length, header)
+	if err == nil {
+		err = c.writeScratch(b)
+	}
+	if err == nil && call.phase == readingBody && call.endsWithClose() {
+		c.SetOwing(true, false) // so that a cut is a reset
+	}
+	return err
 }
 
 // head returns the status line and the header, and sets up the framing of the body.
 func (w Reply) head(status int, length int64, header []string) ([]byte, error) {
+	if status < 200 || status > 999 {
+		return nil, w.fail(fmt.Errorf("ev: HTTP status %d: %w", status, os.ErrInvalid))
+	}
 	var given userFields
-	b, err := w.begin(status, header, &given, status >= 200 && status <= 999)
+	b, err := w.begin(status, header, &given)
 	if err != nil {
 		return nil, err
 	}
-	s, request := w.s, &w.s.parser.httpHead
-	body := &s.reply.body
-	*body = bodyWriter{conn: s.conn, left: max(length, -1), discard: request.method == "HEAD"}
+	call := w.s.call
+	request, body := &call.parser.httpHead, &call.body
+	isHead := request.method == "HEAD"
+	if given.length >= 0 && (length < 0 || length == 0 && isHead) {
+		length = given.length
+	}
+	call.started, call.last = true, call.last || given.close
+	*body = bodyWriter{conn: w.s.conn, left: max(length, -1), discard: isHead}
 	switch {
 	case statusHasNoBody(status):
 		body.left, body.discard = -1, true
+	case status == 205: // it has no body either, but clients need to be told so
+		body.left, body.discard = 0, true
 	case request.method == "CONNECT" && status < 300, length < 0 && request.old:
 		body.left = -1
-		s.last = true // the close ends the body
+		call.last = true // the close ends the body
 	default:
 		body.chunked = length < 0
 	}
-	if s.last && !given.close {
+	if call.last && !given.close {
 		b = append(b, "Connection: close\r\n"...)
-	} else if !s.last && request.old {
+	} else if !call.last && request.old {
 		b = append(b, "Connection: keep-alive\r\n"...)
 	}
 	return body.appendFraming(b), nil
 }
 
-// begin returns the status line and the fields that every reply has.
-func (w Reply) begin(status int, header []string, given *userFields, validStatus bool) (b []byte, err error) {
-	s := w.s
-	if w.stale() {
-		return nil, net.ErrClosed
-	}
-	if s.reply.started {
-		panic("ev: the HTTP reply has been started already")
-	}
-	if validStatus {
-		b, err = given.append(appendStatusLine(s.conn.scratch(), status), header)
-	} else {
-		err = fmt.Errorf("ev: HTTP status %d: %w", status, os.ErrInvalid)
-	}
+// begin returns the status line, the user's fields and the date.
+func (w Reply) begin(status int, header []string, given *userFields) ([]byte, error) {
+	c := w.s.conn
+	b, err := given.append(appendStatusLine(c.scratch(), status), header)
 	if err != nil {
-		s.conn.warn("ev: invalid HTTP reply", err)
-		_ = w.Send(500, nil)
-		return nil, err
+		return nil, w.fail(err)
 	}
 	if !given.date {
-		b = appendDate(b, s.conn.Loop().Now())
+		b = appendDate(b, c.Loop().Now())
 	}
-	s.reply.started = true
-	s.last = s.last || given.close
 	return b, nil
 }
 
-// body returns nil for a stale reply.
-func (w Reply) body() *bodyWriter {
-	if w.stale() {
-		return nil
-	}
-	if !w.s.reply.started {
-		panic("ev: the HTTP reply has not been started")
-	}
-	return &w.s.reply.body
+// fail sends a 500 in place of a reply that is invalid, and returns err.
+func (w Reply) fail(err error) error {
+	w.s.conn.warn("ev: invalid HTTP reply", err)
+	_ = w.Send(500, nil)
+	return err
 }
 
 // Write sends part of the body. To send much, write a piece at each [Reply.OnDrain].
 func (w Reply) Write(p []byte) (int, error) {
-	body := w.body()
-	if body == nil {
+	call := w.started("Reply.Write")
+	if call == nil {
 		return 0, net.ErrClosed
 	}
-	if err := body.write(p); err != nil {
+	if err := call.body.write(p); err != nil {
 		return 0, err
 	}
 	return len(p), nil
@@ -131,72 +168,160 @@ func (w Reply) Write(p []byte) (int, error) {
 
 // SendFile sends part of the body from a file, as [Conn.SendFile] does.
 func (w Reply) SendFile(f *os.File, offset, size int64) error {
-	body := w.body()
-	if body == nil {
+	call := w.started("Reply.SendFile")
+	if call == nil {
 		return net.ErrClosed
 	}
 	if err := checkSpan(offset, size); err != nil {
 		return err
 	}
-	return body.frame(size, func() error { return w.s.conn.SendFile(f, offset, size) })
+	return call.body.frame(size, func() error { return w.s.conn.SendFile(f, offset, size) })
 }
 
 // End completes the reply, and lets the connection go on to its next request.
 func (w Reply) End() error {
-	body := w.body()
-	if body == nil {
+	call := w.started("Reply.End")
+	if call == nil {
 		return net.ErrClosed
 	}
-	s := w.s
-	err := body.end()
-	s.retire()
-	if s.last {
-		_ = s.conn.CloseFor(s.reason)
-	} else {
-		s.conn.SetOwing(false, false)
-		s.conn.Resume()
-	}
+	err := call.body.end()
+	w.s.finish()
 	return err
 }
 
+var errNotOffered = errors.New("ev: HTTP: the request does not offer that upgrade")
+
 // Upgrade answers 101, or 200 to CONNECT, and hands the connection over to cfg as
-// [Conn.SetConfig] does. The header should name the protocol in an Upgrade field.
+// [Conn.SetConfig] does. The header names the protocol in an Upgrade field; without one, it is
+// the client's first choice. If the request has not offered that protocol, or its body has not
+// been read, the client gets a 426 or a 400 instead, and Upgrade returns an error.
 func (w Reply) Upgrade(cfg *Config, header ...string) error {
-	s, status, ending := w.s, 101, "Connection: Upgrade\r\n\r\n"
-	if s.parser.method == "CONNECT" {
-		status, ending = 200, "\r\n"
+	call, c := w.unstarted("Reply.Upgrade"), w.s.conn
+	if call == nil {
+		return net.ErrClosed
 	}
-	b, err := w.begin(status, header, new(userFields), status == 200 || !s.parser.old) // HTTP/1.0 has no 101
-	if err != nil {
+	status := 101
+	if call.parser.method == "CONNECT" {
+		status = 200
+	}
+	var given userFields
+	b, err := w.begin(status, header, &given)
+	switch protocol := chooseUpgrade(&call.parser.httpHead, given.upgrade); {
+	case err != nil:
+		return err
+	case status == 101 && protocol == nil && given.upgrade != "":
+		_ = w.Send(426, nil, "Upgrade", given.upgrade, "Connection", "Upgrade")
+		return errNotOffered
+	case status == 101 && protocol == nil, call.bodyIsUnread():
+		_ = w.Send(400, nil)
+		return errNotOffered
+	case status == 101 && given.upgrade == "":
+		b = fmt.Appendf(b, "Upgrade: %s\r\nConnection: Upgrade\r\n", protocol)
+	case status == 101:
+		b = append(b, "Connection: Upgrade\r\n"...)
+	}
+	if err := c.writeScratch(append(b, "\r\n"...)); err != nil {
 		return err
 	}
-	err = s.conn.writeScratch(append(b, ending...))
-	s.conn.SetConfig(cfg)
-	s.conn.Resume()
-	return err
+	w.s.retire()
+	c.SetOwing(false, false)
+	c.SetConfig(cfg)
+	return nil
+}
+
+// chooseUpgrade returns the first of the client's offers that the server's list names, or nil.
+// An empty list takes any.
+func chooseUpgrade(request *httpHead, list string) []byte {
+	if !request.upgrade || request.old { // HTTP/1.0 has no 101
+		return nil
+	}
+	for offer := range listItems(request.header.joined("Upgrade")) {
+		if list == "" || hasToken([]byte(list), string(offer)) {
+			return offer
+		}
+	}
+	return nil
+}
+
+// OnBody accepts the body of a request that the onHeader of [HTTPServer] has got, and sends
+// 100 Continue if the client waits for that. The body may have up to limit bytes, where 0 means
+// MaxMessage and a negative number means any.
+//
+// If fn is nil, the body is gathered, and the server's handler then gets the request. Otherwise fn
+// gets each piece as it arrives, valid only during the call. The last piece may be empty, and a
+// request without a body has only that one. To hold the client back while a piece is being
+// stored, use [Conn.Go], or [Conn.Pause] and Resume. The reply may start at any time.
+//
+// If the body is too large, malformed or cut short, no piece is the last. The server ends the
+// reply itself, and calls [Reply.OnClose].
+func (w Reply) OnBody(limit int64, fn func(piece []byte, last bool)) {
+	call := w.call("Reply.OnBody")
+	switch {
+	case call == nil:
+		return
+	case call.phase != deciding:
+		panic("ev: Reply.OnBody is to be called once, for a request that the onHeader of HTTPServer has got")
+	case fn == nil && w.s.server.handler == nil:
+		panic("ev: Reply.OnBody needs a function, since HTTPServer was given no handler")
+	}
+	call.onBody = fn
+	if err := w.s.acceptBody(limit); err != nil {
+		w.s.refuse(err)
+	} else if call.parser.stage == complete && !call.lent { // no input is to come that would deliver it
+		w.inNextTurn(w.s.deliver)
+	}
+}
+
+// inNextTurn runs fn as a callback of the connection, unless the reply is complete by then.
+func (w Reply) inNextTurn(fn func()) {
+	then := func() {
+		if w.number == w.s.number {
+			fn()
+		}
+	}
+	_ = w.s.conn.Go(func() func() { return then }) // if it is closing, OnClose follows
 }
 
 // OnDrain has fn called, from Start until End, whenever all that was written has been
 // handed to the kernel.
 func (w Reply) OnDrain(fn func()) {
-	if !w.stale() {
-		w.s.reply.onDrain = fn
-		w.s.wantDrain()
+	if call := w.call("Reply.OnDrain"); call != nil {
+		if call.started && call.onDrain == nil {
+			_, _ = w.s.conn.Write(nil) // the output may have drained already, and this brings another notice
+		}
+		call.onDrain = fn
 	}
 }
 
-// OnEOF has fn called if the client stops sending before the reply is complete. Nearly
-// always it has gone, but it may have half-closed, so the reply can still be sent. One that
+// OnEOF has fn called if the client stops sending, or has done so, before the reply is complete.
+// Nearly always it has gone, but it may have half-closed, so the reply can still be sent. One that
 // is not is given up after IdleTimeout. An EOF behind a pipelined request waits its turn.
 func (w Reply) OnEOF(fn func()) {
-	if !w.stale() {
-		w.s.reply.onEOF = fn
+	if call := w.call("Reply.OnEOF"); call != nil {
+		w.await(&call.eof, fn)
 	}
 }
 
-// OnClose has fn called if the connection closes before the reply is complete.
+// OnShutdown has fn called if [Server.Shutdown] begins, or has begun, before the reply is
+// complete. The shutdown waits for the reply, so an endless stream should call End.
+func (w Reply) OnShutdown(fn func()) {
+	if call := w.call("Reply.OnShutdown"); call != nil {
+		w.await(&call.shutdown, fn)
+	}
+}
+
+func (w Reply) await(event *replyEvent, fn func()) {
+	if event.fn = fn; event.occurred && fn != nil {
+		w.inNextTurn(fn)
+	}
+}
+
+// OnClose has fn called if the reply ends, or has ended, without the user's completing it: because
+// the connection has closed, or as [Reply.OnBody] and [Reply.Start] say. The error matches [net.ErrClosed].
 func (w Reply) OnClose(fn func(error)) {
-	if !w.stale() {
-		w.s.reply.onClose = fn
+	if call := w.call("Reply.OnClose"); call != nil {
+		call.onClose = fn
+	} else if a := w.s.abandoned; a != nil && a.number == w.number {
+		w.s.tellAbandoned(fn)
 	}
 }

@@ -1,202 +1,349 @@
 package ev
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
 	"io"
+	"math"
 	"net"
-	"os"
 	"time"
 )
 
-// A Request is an HTTP request with its whole body. It and its bytes are valid only until
-// the handler returns; copy what a later reply needs.
+// A Request is an HTTP request. It and its bytes are valid only until the function that got
+// it returns; copy what a later reply needs.
 type Request struct {
 	Method string
 	Target []byte // the path and query, not decoded; "*" for OPTIONS, a host and port for CONNECT
 	Header Header
-	Body   []byte
+	Body   []byte // all of it; nil in onHeader
 }
 
-const httpIdleTimeout = 60 * time.Second
+const (
+	httpIdleTimeout = 60 * time.Second
+	// The time for a header is counted in ticks of a second, so that it hardly passes while
+	// the process is stopped or the loop is stuck.
+	headerTicks = 10
+	// Some clients send an empty line after a body. So many do not count as the start of a header.
+	freeEmptyLines = 4
+)
 
 // HTTPServer returns a Config that serves HTTP/1.1. The handler runs on the connection's
-// loop, and answers through w, at once or later. A connection's next request waits until
-// then, so pipelined replies keep their order.
+// loop once a request has arrived with its whole body, and answers through w, at once or
+// later. A connection's next request waits until then, so pipelined replies keep their order.
+//
+// The optional onHeader gets every request first, as soon as its header has arrived. At once
+// or later, it either answers, and then the body is never read, or calls [Reply.OnBody] to
+// take the body in pieces or to pass the request on to the handler. The handler may be nil
+// if it gets no requests.
 //
 // MaxMessage limits a request's body, and IdleTimeout, which is set to 60 s, does not
 // count while a reply is being waited for. A header may take 64 KiB and 10 s. Bad input
-// gets a 4xx or 5xx status and a close. Split, OnMessage, OnDrain, OnEOF and OnShutdown are
-// taken; the other fields are the caller's to set.
-func HTTPServer(handler func(w Reply, r *Request)) *Config {
-	return &Config{
-		IdleTimeout: httpIdleTimeout,
-		Protocol:    &httpService{handler: handler},
-		OnInput:     func(c *Conn, data []byte, seen int) (int, error) { return httpSessionOf(c).receive(data, seen) },
-		OnEOF:       func(c *Conn) { httpSessionOf(c).eof() },
-		OnShutdown:  func(c *Conn) { httpSessionOf(c).shutdown() },
-		OnClosing:   func(c *Conn, _ []byte, reason error) { httpSessionOf(c).closing(reason) },
+// gets a 4xx or 5xx status and a close. Split, OnMessage, OnInput, OnDrain, OnEOF, OnShutdown and
+// OnClosing are taken, and Listen panics if one has been set; [Reply] has callbacks in their
+// place. The other fields, apart from Protocol, are the caller's to set.
+func HTTPServer(handler func(w Reply, r *Request), onHeader ...func(w Reply, r *Request)) *Config {
+	if len(onHeader) > 1 {
+		panic("ev: HTTPServer takes at most one onHeader")
 	}
+	server := &httpServer{handler: handler}
+	if len(onHeader) == 1 {
+		server.onHeader = onHeader[0]
+	}
+	server.config = Config{
+		Protocol:    server,
+		IdleTimeout: httpIdleTimeout,
+		OnInput:     func(c *Conn, data []byte, seen int) (int, error) { return server.session(c).input(data, seen) },
+		OnDrain:     func(c *Conn) { server.session(c).drained() },
+		OnEOF:       func(c *Conn) { server.session(c).eof() },
+		OnShutdown:  func(c *Conn) { server.session(c).shutdown() },
+		OnClosing:   func(c *Conn, _ []byte, reason error) { server.session(c).closing(reason) },
+	}
+	return new(server.config)
 }
 
-// An httpService is what the connections of a server share.
-type httpService struct{ handler func(Reply, *Request) }
+// An httpServer is what the connections of one HTTPServer share.
+type httpServer struct {
+	handler, onHeader func(Reply, *Request)
+	config            Config // as it was before the user set any field
+}
 
-func httpSessionOf(c *Conn) *httpSession {
+func (server *httpServer) callbacks() *Config { return &server.config }
+
+func (server *httpServer) session(c *Conn) *httpSession {
 	s := State(c, (*httpSession).release)
 	if s.conn == nil {
-		s.conn, s.handler = c, c.Config().Protocol.(*httpService).handler
-		s.parser.limit = int64(c.Config().maxMessage())
+		s.conn, s.server = c, server
 	}
 	return s
 }
 
-// An httpSession is the server's side of one connection.
+// An httpSession is the server's side of one connection. It is all that an idle one holds.
 type httpSession struct {
-	conn      *Conn
-	handler   func(Reply, *Request)
-	streaming bool // the connection has a Config of its own, with an OnDrain
-	partial   bool // part of a request has arrived
-	parser    httpParser
-	request   Request
-	slowHead  *Timer // runs while a header is incomplete
-
-	number uint64 // of the request being answered, or else of the next
-	reply  replyState
-	last   bool  // the connection closes after this reply
-	reason error // for that close
+	conn       *Conn
+	server     *httpServer
+	call       *httpCall    // nil between requests
+	abandoned  *abandonment // of the latest reply that the user did not complete
+	number     uint64       // of the present request, or else of the next
+	emptyLines int          // since the last request
 }
 
-type replyState struct {
-	owed, started  bool
-	body           bodyWriter
-	onDrain, onEOF func()
-	onClose        func(error)
-}
+func (s *httpSession) reply() Reply { return Reply{s, s.number} }
 
-func (s *httpSession) receive(data []byte, seen int) (int, error) {
-	if s.reply.owed { // only now, so that a client that just leaves is noticed
-		s.conn.SetOwing(true, true)
+// input takes the next piece of a request: its head, or some of its body.
+func (s *httpSession) input(data []byte, seen int) (int, error) {
+	if s.call == nil {
+		s.call = httpCalls.Get().(*httpCall)
+	}
+	call, p := s.call, &s.call.parser
+	if call.phase == deciding || call.phase == answering {
+		s.conn.SetOwing(true, true) // input is held only once there is some, so that a client that just leaves is noticed
 		return 0, nil
 	}
-	size, piece, err := s.parser.split(data, seen)
-	if size == 0 && s.parser.stage == atHead {
+	size, piece, err := p.split(data, seen)
+	switch {
+	case err != nil:
+	case size == 0 || size > len(data):
 		s.timeHead()
+	case call.phase == readingHead:
+		err = s.takeHead(piece)
+	default:
+		err = s.takeBody(piece)
 	}
-	if s.partial = size == 0 || size > len(data); err == nil && !s.partial {
-		err = s.message(piece)
+	if err != nil {
+		s.refuse(err)
 	}
 	return size, err
 }
 
-func (s *httpSession) timeHead() {
-	if s.slowHead == nil {
-		s.slowHead = s.conn.Loop().newInternalTimer(func() {
-			_ = s.conn.CloseFor(fmt.Errorf("ev: HTTP header: %w", os.ErrDeadlineExceeded))
-		})
+func (s *httpSession) takeHead(head []byte) error {
+	call, p := s.call, &s.call.parser
+	call.request = Request{Method: p.method, Target: p.target, Header: p.header}
+	if err := p.take(head); err != nil {
+		return err
 	}
-	if !s.slowHead.Active() {
-		s.slowHead.Reset(s.conn.streams().timeouts.header)
-	}
-}
-
-func (s *httpSession) stopTimingHead() {
-	if s.slowHead != nil {
-		s.slowHead.Stop()
-	}
-}
-
-func (s *httpSession) message(piece []byte) error {
-	c, p, wasHead := s.conn, &s.parser, s.parser.stage == atHead
-	err := p.take(piece)
-	if err == nil && p.stage == atHead { // an empty line, which must not buy more time
-		s.timeHead()
+	if p.stage == atHead {
+		s.skipEmptyLine()
 		return nil
 	}
-	s.stopTimingHead()
-	switch {
-	case err != nil:
-	case p.stage == complete:
-		s.reply.owed = true
-		c.SetOwing(true, false)
-		s.last = s.last || !p.persistent() || p.method == "CONNECT" // what follows is for a tunnel
-		r := &s.request
-		r.Method, r.Target, r.Header, r.Body = p.method, p.target, p.header, p.body
-		s.handler(Reply{s, s.number}, r)
-		*r = Request{}
-		p.reset()
-	case wasHead && p.expects:
-		_ = c.writeScratch(append(c.scratch(), "HTTP/1.1 100 Continue\r\n\r\n"...))
-	}
-	return err
-}
-
-// closing answers bad input.
-func (s *httpSession) closing(reason error) {
-	s.stopTimingHead()
-	s.last, s.reason = true, reason
-	if bad, ok := errors.AsType[httpError](reason); ok {
-		s.reply.owed = true
-		_ = Reply{s, s.number}.Send(bad.status, []byte(bad.what+"\n"), "Content-Type", "text/plain")
-	}
-}
-
-func (s *httpSession) closeAfterReply(reason error) {
-	s.last, s.reason = true, reason
-	if !s.reply.owed {
-		_ = s.conn.CloseFor(reason)
-	}
-}
-
-// wantDrain gives the connection an OnDrain, which a reply that is sent whole need not pay for.
-func (s *httpSession) wantDrain() {
-	if !s.streaming {
-		s.streaming = true
-		cfg := *s.conn.Config()
-		cfg.OnDrain = func(*Conn) {
-			if s.reply.started && s.reply.onDrain != nil { // else it is an earlier reply that has drained
-				s.reply.onDrain()
-			}
+	s.emptyLines = 0
+	call.stopTimingHead()
+	call.last = call.last || !p.persistent() || p.method == "CONNECT" // what follows a CONNECT is for a tunnel
+	if s.server.onHeader == nil {
+		if err := s.acceptBody(0); err != nil {
+			return err
 		}
-		s.conn.SetConfig(&cfg)
+	} else {
+		call.phase = deciding
+		s.conn.SetOwing(true, false)
+		if !s.lend(func() { s.server.onHeader(s.reply(), &call.request) }) {
+			return nil
+		}
+	}
+	switch {
+	case p.stage != complete:
+		p.charge(s.conn)
+	case call.phase == readingBody:
+		s.deliver()
+	default:
+		call.shrink(s.conn)
+	}
+	return nil
+}
+
+func (s *httpSession) skipEmptyLine() {
+	if s.emptyLines++; s.emptyLines > freeEmptyLines {
+		s.timeHead()
+	} else {
+		s.finish()
+	}
+}
+
+// timeHead starts the timer for a head that has begun to arrive, unless that is running.
+func (s *httpSession) timeHead() {
+	call, ticks := s.call, 0
+	if call.phase != readingHead || call.headTimer != nil {
+		return
+	}
+	call.headTimer = s.conn.Loop().NewTimer(time.Second, 0, func(t *Timer) {
+		if !s.conn.holdsInput() {
+			ticks++
+		}
+		if ticks < headerTicks {
+			t.Start()
+		} else {
+			s.refuse(errHeaderTimeout)
+		}
+	})
+	call.headTimer.Start()
+}
+
+// acceptBody lets the body come. A limit of 0 means MaxMessage, and a negative one means none.
+func (s *httpSession) acceptBody(limit int64) error {
+	call, p := s.call, &s.call.parser
+	call.phase = readingBody
+	if p.stage == complete {
+		return nil
+	}
+	p.streaming = call.onBody != nil
+	if p.limit = cmp.Or(limit, int64(s.conn.Config().maxMessage())); limit < 0 {
+		p.limit = math.MaxInt64
+	}
+	if err := p.checkLength(); err != nil {
+		return err
+	}
+	if p.expects && !call.started {
+		_ = s.conn.writeScratch(append(s.conn.scratch(), "HTTP/1.1 100 Continue\r\n\r\n"...)) // a failure closes the connection
+	}
+	s.conn.SetOwing(call.endsWithClose(), false) // the client is not waiting, so it must not idle
+	return nil
+}
+
+func (s *httpSession) takeBody(piece []byte) error {
+	call, p := s.call, &s.call.parser
+	switch err := p.take(piece); {
+	case err != nil:
+		return err
+	case p.stage == complete:
+		s.deliver()
+	case call.onBody == nil:
+		p.charge(s.conn)
+	case len(p.body) > 0:
+		s.lend(func() { call.onBody(p.body, false) })
+	}
+	return nil
+}
+
+// deliver passes on a request that is complete, or the last piece of its body.
+func (s *httpSession) deliver() {
+	call, p := s.call, &s.call.parser
+	call.phase = answering
+	s.conn.SetOwing(true, false)
+	unanswered := s.lend(func() {
+		if call.onBody != nil {
+			call.onBody(p.body, true)
+			return
+		}
+		call.request = Request{Method: p.method, Target: p.target, Header: p.header, Body: p.body}
+		s.server.handler(s.reply(), &call.request)
+	})
+	if unanswered {
+		call.shrink(s.conn)
+	}
+}
+
+// lend runs fn, which shows the user bytes of the present call. They stay valid until fn
+// returns, even if it completes the reply. The result is false if it has.
+func (s *httpSession) lend(fn func()) (unanswered bool) {
+	call := s.call
+	call.lent = true
+	fn()
+	call.lent = false
+	if s.call != call {
+		call.free(s.conn)
+		return false
+	}
+	return true
+}
+
+// refuse answers a request that cannot be served, if it still can, and closes the connection.
+func (s *httpSession) refuse(err error) {
+	call := s.call
+	call.last, call.reason = true, err
+	s.abandon(err)
+	if bad, ok := err.(httpError); ok && !call.started {
+		_ = s.reply().Send(bad.status, []byte(bad.what+"\n"), "Content-Type", "text/plain")
+	} else {
+		s.closing(err)
+		s.finish()
+	}
+}
+
+func (s *httpSession) drained() {
+	switch call := s.call; {
+	case call == nil || !call.started: // it is an earlier reply that has drained
+	case call.body.discard && call.phase != readingBody: // writes cost nothing, so an endless stream would spin
+		s.abandon(errNoBodyWanted)
+		s.finish()
+	case call.onDrain != nil && !call.body.discard:
+		call.onDrain()
 	}
 }
 
 func (s *httpSession) eof() {
-	if s.parser.stage != atHead {
-		s.closeAfterReply(io.ErrUnexpectedEOF)
-		return
-	}
-	s.closeAfterReply(io.EOF)
-	if s.reply.onEOF != nil {
-		s.reply.onEOF()
+	switch call := s.call; {
+	case call == nil || call.phase == readingHead:
+		_ = s.conn.CloseFor(io.EOF)
+	case call.bodyIsUnread():
+		s.refuse(io.ErrUnexpectedEOF)
+	default:
+		call.last, call.reason = true, io.EOF
+		call.eof.occur()
 	}
 }
 
 func (s *httpSession) shutdown() {
-	if s.parser.stage == atHead && !s.partial {
-		s.closeAfterReply(net.ErrClosed)
-	} else { // a request has begun to arrive
-		s.last, s.reason = true, net.ErrClosed
+	if call := s.call; call == nil {
+		_ = s.conn.CloseFor(net.ErrClosed)
+	} else {
+		call.last, call.reason = true, net.ErrClosed
+		call.shutdown.occur()
 	}
 }
 
-func (s *httpSession) release(closed error) {
-	onClose := s.reply.onClose
-	s.stopTimingHead()
+// closing resets the connection where a close would pass for the end of an unfinished body.
+func (s *httpSession) closing(reason error) {
+	if s.call != nil && s.call.endsWithClose() {
+		s.conn.Abort(reason)
+	}
+}
+
+// finish goes on to the next request, or closes the connection after its last.
+func (s *httpSession) finish() {
+	last, reason := s.call.last || s.call.bodyIsUnread(), s.call.reason
 	s.retire()
-	if closed == nil { // it is upgraded, perhaps by a handler that still has the request
+	if last {
+		_ = s.conn.CloseFor(reason)
+	}
+	s.conn.SetOwing(false, false)
+}
+
+// retire ends the present call, and makes its Reply stale.
+func (s *httpSession) retire() {
+	call := s.call
+	s.call = nil
+	s.number++
+	if !call.lent {
+		call.free(s.conn)
+	}
+}
+
+// An abandonment is kept for a Reply.OnClose that is set too late to hear of it.
+type abandonment struct {
+	number uint64
+	reason error
+}
+
+// abandon has the user told that the server is about to end the present reply itself.
+func (s *httpSession) abandon(reason error) {
+	s.abandoned = &abandonment{s.number, closedBy(reason)}
+	s.tellAbandoned(s.call.onClose)
+}
+
+func (s *httpSession) tellAbandoned(onClose func(error)) {
+	if reason := s.abandoned.reason; onClose != nil {
+		s.conn.Loop().soon(func() { onClose(reason) })
+	}
+}
+
+// release follows the close of the connection, or, without an error, a change of its protocol.
+func (s *httpSession) release(closed error) {
+	if s.call == nil {
 		return
 	}
-	s.parser.reset()
-	if onClose != nil {
+	number, onClose := s.number, s.call.onClose
+	if s.retire(); closed == nil {
+		return
+	}
+	if s.abandoned = (&abandonment{number, closed}); onClose != nil {
 		onClose(closed)
 	}
-}
-
-// retire makes the present Reply stale.
-func (s *httpSession) retire() {
-	s.number++
-	s.reply = replyState{}
-	s.parser.httpHead = httpHead{}
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -106,9 +107,9 @@ func TestHTTPServerFramesEachKindOfReply(t *testing.T) {
 	send := func(status int, header ...string) func(Reply) {
 		return func(w Reply) { _ = w.Send(status, []byte("body"), header...) }
 	}
-	stream := func(length int64) func(Reply) {
+	stream := func(length int64, header ...string) func(Reply) {
 		return func(w Reply) {
-			_ = w.Start(200, length)
+			_ = w.Start(200, length, header...)
 			for _, piece := range []string{"bo", "", "dy"} {
 				_, _ = io.WriteString(w, piece)
 			}
@@ -130,6 +131,9 @@ func TestHTTPServerFramesEachKindOfReply(t *testing.T) {
 		{"known length", plainGet, stream(4), "200 OK|Date|Content-Length: 4||body", false},
 		{"HEAD", head, send(200), "200 OK|Date|Content-Length: 4||", false},
 		{"HEAD of chunks", head, stream(-1), "200 OK|Date|Transfer-Encoding: chunked||", false},
+		{"HEAD with a length", head, func(w Reply) { _ = w.Send(200, nil, "Content-Length", "4096") }, "200 OK|Date|Content-Length: 4096||", false},
+		{"length in a field", plainGet, stream(-1, "Content-Length", "4"), "200 OK|Date|Content-Length: 4||body", false},
+		{"reset content", plainGet, send(205), "205 Reset Content|Date|Content-Length: 0||", false},
 		{"no content", plainGet, send(204), "204 No Content|Date||", false},
 		{"not modified", plainGet, send(304), "304 Not Modified|Date||", false},
 		{"client closes", postHead + "Connection: a, CLOSE\r\n\r\n", send(200), "200 OK|Date|Connection: close|Content-Length: 4||body", true},
@@ -137,7 +141,7 @@ func TestHTTPServerFramesEachKindOfReply(t *testing.T) {
 		{"HTTP/1.0", old, send(200), "200 OK|Date|Connection: close|Content-Length: 4||body", true},
 		{"HTTP/1.0 kept alive", oldAlive, send(200), "200 OK|Date|Connection: keep-alive|Content-Length: 4||body", false},
 		{"HTTP/1.0 stream", oldAlive, stream(-1), "200 OK|Date|Connection: close||body", true},
-		{"HTTP/1.0 upgrade", oldAlive, func(w Reply) { _ = w.Upgrade(nil) }, "500 Internal Server Error|Date|Connection: keep-alive|Content-Length: 0||", false},
+		{"HTTP/1.0 upgrade", oldAlive, func(w Reply) { _ = w.Upgrade(nil) }, "400 Bad Request|Date|Connection: keep-alive|Content-Length: 0||", false},
 		{"refused CONNECT", "CONNECT h:1 HTTP/1.1\r\nHost: h\r\n\r\n", send(403), "403 Forbidden|Date|Connection: close|Content-Length: 4||body", true},
 		{"line in value", plainGet, send(200, "A", "b\r\nC: d"), failure, false},
 		{"line in name", plainGet, send(200, "A: b\nC", "d"), failure, false},
@@ -218,20 +222,57 @@ func TestHTTPServerDropsAnUnfinishedRequest(t *testing.T) {
 }
 
 func TestHTTPServerLimitsTheTimeOfAHeader(t *testing.T) {
-	eachBackend(t, func(t *testing.T, l *Loop) {
-		*HeaderTimeoutOf(l) = 20 * time.Millisecond
+	eachConnRig(t, func(r connRig) {
+		pass := r.freeze()
 		cfg := HTTPServer(describeRequest)
-		closes := reportCloses(cfg)
-		addr := serveInBackground(t, l, cfg)
-		idle := dialWire(t, addr)
+		closes, server := reportCloses(cfg), r.listen("unix", cfg)
+		idle := r.connect(server.Addr())
 		for _, endless := range []string{"a", "\r\n"} {
-			p := dialWire(t, addr)
-			eventually(t, "the client is dropped", func() bool { _, _ = io.WriteString(p, endless); return len(closes) > 0 })
-			mustMatch(t, <-closes, os.ErrDeadlineExceeded)
+			p := r.connect(server.Addr())
+			for range 18 {
+				p.say(endless)
+				if pass(time.Second); p.hasInput() {
+					break
+				}
+			}
+			r.require(p.hasInput(), "a header of %q may take for ever", endless)
+			p.receives([]byte("HTTP/1.1 408"))
+			p.halfClose()
+			r.until(func() bool { return len(closes) > 0 })
+			mustMatch(r.t, <-closes, os.ErrDeadlineExceeded)
 		}
 		idle.say(plainGet)
-		idle.hearBody("GET / h ")
+		idle.receives([]byte("HTTP/1.1 200"))
 	})
+}
+
+// hasInput reports whether the kernel holds bytes for the peer.
+func (p connPeer) hasInput() (has bool) {
+	raw, err := p.Conn.(syscall.Conn).SyscallConn()
+	check(p.t, err)
+	check(p.t, raw.Control(func(fd uintptr) { n, _ := KernelQueues(int(fd)); has = n > 0 }))
+	return has
+}
+
+func TestHTTPServerRefusesAFieldThatItHasTaken(t *testing.T) {
+	for name, set := range map[string]func(*Config){
+		"OnMessage":  func(cfg *Config) { cfg.OnMessage = echoBytes },
+		"Split":      func(cfg *Config) { cfg.Split = Lines },
+		"OnDrain":    func(cfg *Config) { cfg.OnDrain = stayOpen },
+		"OnEOF":      func(cfg *Config) { cfg.OnEOF = nil },
+		"OnShutdown": func(cfg *Config) { cfg.OnShutdown = stayOpen },
+	} {
+		t.Run(name, func(t *testing.T) {
+			defer func() {
+				if text := fmt.Sprint(recover()); !strings.Contains(text, "Config."+name) {
+					t.Error(text)
+				}
+			}()
+			cfg := HTTPServer(describeRequest)
+			set(cfg)
+			listenLocally(t, newLoop(t), cfg)
+		})
+	}
 }
 
 func TestHTTPIdleTimeoutSparesAClientThatWaits(t *testing.T) {
@@ -382,10 +423,11 @@ func TestHTTPUpgradeHandsOverTheBytesThatFollow(t *testing.T) {
 				upgrade()
 			}
 		}))
+		const offer = " HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: lines\r\n\r\n"
 		const switched = "HTTP/1.1 101 Switching Protocols\r\nUpgrade: lines\r\nDate: d\r\nConnection: Upgrade\r\n\r\n"
 		for request, want := range map[string]string{
-			plainGet:             switched,
-			getRequest("/later"): switched,
+			"GET /" + offer:                             switched,
+			"GET /later" + offer:                        switched,
 			"CONNECT h:1 HTTP/1.1\r\nHost: h:1\r\n\r\n": "HTTP/1.1 200 OK\r\nUpgrade: lines\r\nDate: d\r\n\r\n",
 		} {
 			p := dialWire(t, addr)
@@ -491,7 +533,7 @@ func TestHTTPServerMovesTrickledInputOnlyAFewTimes(t *testing.T) {
 
 func TestHTTPHeaderTimeoutSparesTheRepliesBeforeIt(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
-		*HeaderTimeoutOf(r.Loop) = 10 * time.Millisecond
+		pass := r.freeze()
 		body := bulk()[:200<<10] // less than HighWater
 		var c *Conn
 		peer := r.connect(r.listen("unix", HTTPServer(func(w Reply, _ *Request) {
@@ -501,9 +543,11 @@ func TestHTTPHeaderTimeoutSparesTheRepliesBeforeIt(t *testing.T) {
 		})).Addr())
 		peer.say("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\nxG")
 		r.until(func() bool { return c != nil })
-		r.iterationsIn(30 * time.Millisecond)
+		for range 12 {
+			pass(time.Second)
+		}
 		got, err := peer.rest()
-		r.require(err == nil && bytes.HasSuffix(got, body), "got %d bytes of over %d, %v", len(got), len(body), err)
+		r.require(err == nil && bytes.Contains(got, []byte(string(body)+"HTTP/1.1 408")), "got %d bytes of over %d, %v", len(got), len(body), err)
 	})
 }
 

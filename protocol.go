@@ -127,14 +127,29 @@ func (c *Conn) charge(delta int) {
 	}
 }
 
+// holdsInput reports whether this end keeps the peer's input waiting, for whatever reason.
+func (c *Conn) holdsInput() bool { return c.held(^byState) }
+
+// isQuiet reports whether an idle connection can still be written, and has had nothing from
+// its peer, not even an end. Outside Run the poll has not looked, so this asks the kernel.
+func (c *Conn) isQuiet() bool {
+	return c.output == outputOpen && !c.sawEOF() && (c.Loop().depth > 0 || !c.pollsReadable())
+}
+
+// isClosing reports whether Close has been called, after which nothing can be dialed.
+func (l *Loop) isClosing() bool { return l.closing }
+
+// soon has the loop call fn, unless it is closed. A panic in fn is logged.
+func (l *Loop) soon(fn func()) {
+	_ = l.Post(func() { l.streams().shield(fn) }) // a closed loop has failed what was waiting
+}
+
 // whenDone calls fn on the loop once ctx has ended. After stop, one call may still be on its way.
 func (l *Loop) whenDone(ctx context.Context, fn func(error)) (stop func()) {
 	if ctx.Done() == nil {
 		return func() {}
 	}
-	cancel := context.AfterFunc(ctx, func() {
-		_ = l.Post(func() { l.streams().shield(func() { fn(ctx.Err()) }) }) // a closed loop has failed what was waiting
-	})
+	cancel := context.AfterFunc(ctx, func() { l.soon(func() { fn(ctx.Err()) }) })
 	return func() { cancel() }
 }
 

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"runtime/debug"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -24,6 +25,11 @@ const patience = 60 * time.Second
 
 var binaries string
 
+func racing() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 func TestMain(m *testing.M) {
 	var err error
 	if binaries, err = os.MkdirTemp("", "examples"); err != nil {
@@ -31,7 +37,7 @@ func TestMain(m *testing.M) {
 	}
 	defer os.RemoveAll(binaries)
 	args := []string{"build", "-buildvcs=false", "-o", binaries}
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+	if racing() {
 		args = append(args, "-race")
 	}
 	if out, err := exec.Command("go", append(args, "./...")...).CombinedOutput(); err != nil {
@@ -143,6 +149,19 @@ func (p *program) succeeds() {
 	p.t.check(err)
 	if err := p.cmd.Wait(); err != nil {
 		p.t.Fatalf("%v\n%s", err, rest)
+	}
+}
+
+// staysUnder checks the most memory that the program has had resident, where Linux tells it
+// and the race detector does not add to it.
+func (p *program) staysUnder(limit int) {
+	p.t.Helper()
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
+	if match := regexp.MustCompile(`VmHWM:\s*(\d+) kB`).FindSubmatch(status); match != nil && !racing() {
+		peak, _ := strconv.Atoi(string(match[1]))
+		if p.t.Logf("at most %d KiB were resident", peak); peak<<10 > limit {
+			p.t.Errorf("that is more than %d KiB", limit>>10)
+		}
 	}
 }
 

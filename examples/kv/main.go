@@ -1,11 +1,12 @@
 // Kv is a key-value server that speaks the Redis protocol. It knows PING, GET, SET (with
-// EX or PX), DEL, EXPIRE and TTL.
+// EX or PX), DEL, EXPIRE, TTL, ECHO, INFO and QUIT.
 //
 //	kv [ADDRESS]
 package main
 
 import (
 	"cmp"
+	"errors"
 	"flag"
 	"log"
 
@@ -19,15 +20,22 @@ func main() {
 	db := &store{loop: loop, entries: map[string]*entry{}}
 
 	// One loop runs one callback at a time, so the store needs no lock, and all clients
-	// can share these buffers.
+	// can share this buffer.
 	var args [][]byte
-	var answer reply
 	server, err := loop.Listen("tcp", cmp.Or(flag.Arg(0), "127.0.0.1:6379"), &ev.Config{
-		Split: splitCommand,
-		OnMessage: func(c *ev.Conn, command []byte) {
-			if args = appendArgs(args[:0], command); len(args) > 0 {
-				answer = db.execute(answer[:0], args[0], args[1:])
-				_, _ = c.Write(answer) // the replies to a pipeline leave together
+		OnInput: func(c *ev.Conn, data []byte, seen int) (int, error) {
+			size, err := ev.State[scanner](c, nil).scan(data, seen)
+			if size == 0 || err != nil {
+				return 0, err
+			}
+			if args, err = appendArgs(args[:0], data[:size]); len(args) > 0 && err == nil {
+				execute(db, replier{c}, args[0], args[1:])
+			}
+			return size, err
+		},
+		OnClosing: func(c *ev.Conn, _ []byte, reason error) {
+			if bad, ok := errors.AsType[protocolError](reason); ok {
+				replier{c}.fail("%v", bad)
 			}
 		},
 		HighWater: -1, // Redis clients write a whole pipeline before they read

@@ -253,7 +253,11 @@ func (c *Conn) closeIsComplete(undelivered int64) bool {
 // the arrival of the last byte, so a timer comes back to look.
 func (c *Conn) checkClose() {
 	e, now, cfg := c.ending(), c.Loop().clock(), c.Config()
-	if left := c.undelivered(); left != e.left || c.extra.rare.writing.waiting() {
+	left := c.undelivered()
+	if left == 0 && c.resetHidesLoss() && c.checkSocket() {
+		return
+	}
+	if left != e.left || c.extra.rare.writing.waiting() {
 		e.left, e.progress = left, now
 	}
 	patience := cfg.within(c.streams().timeouts.stall)

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"os"
+	"runtime"
 )
 
 // A manner is a way to end a connection.
@@ -110,6 +111,12 @@ func (c *Conn) dropOutput() {
 	c.account()
 }
 
+// FreeBSD empties a socket's output at a reset, after which lost output looks delivered. This is
+// a variable so that tests can set it on other systems.
+var resetEmptiesOutput = runtime.GOOS == "freebsd"
+
+func (c *Conn) resetHidesLoss() bool { return resetEmptiesOutput && c.medium == tcpSocket }
+
 // checkSocket reports whether the socket has failed, and acts on it.
 func (c *Conn) checkSocket() bool {
 	errno := socketError(c.io.Fd())
@@ -126,7 +133,8 @@ func (c *Conn) fail(err error) {
 		return
 	}
 	e := c.ending()
-	e.lost = e.lost || c.undelivered() > 0
+	seenToArrive := c.parting == closing && e.left == 0
+	e.lost = e.lost || c.undelivered() > 0 || c.resetHidesLoss() && !seenToArrive
 	if e.lost || c.parting != closing { // otherwise the Close has done its job
 		e.reason = err
 	}

@@ -41,6 +41,7 @@ type Loop struct {
 
 	anfds     []anfd
 	fdchanges []int32
+	capacity  int // how many descriptors the backend can wait for at once, or 0 for any number
 
 	pendings [priorities]queue
 	occupied uint8 // bit i is set while pendings[i] holds a watcher
@@ -273,9 +274,11 @@ func (l *Loop) endWork() {
 	began := l.now
 	l.updateClock()
 	if took := l.now - began; took >= longestWork {
-		cmp.Or(l.logger, slog.Default()).Warn("ev: callbacks have blocked the loop; move slow work to ev.Go", "duration", took)
+		l.log().Warn("ev: callbacks have blocked the loop; move slow work to ev.Go", "duration", took)
 	}
 }
+
+func (l *Loop) log() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
 
 // updateClock reads the clock, and starts the count of the timers that waited for that.
 func (l *Loop) updateClock() {

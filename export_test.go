@@ -59,3 +59,10 @@ func DropFromPoll(l *Loop, fd int) { l.fdKill(int32(fd)) }
 func HasCallbacksDue(l *Loop) bool { return l.occupied != 0 || l.later.live > 0 }
 
 func HasPosts(l *Loop) bool { return l.mail.hasPosts() }
+
+// ImitateFreeBSD has connections assume, until the test ends, that a reset empties their output.
+func ImitateFreeBSD(t testing.TB) {
+	usual := resetEmptiesOutput
+	resetEmptiesOutput = true
+	t.Cleanup(func() { resetEmptiesOutput = usual })
+}

@@ -196,15 +196,18 @@ func (l *Loop) fdReserve(fd int) bool {
 	if fd < len(l.anfds) {
 		return fd >= 0
 	}
-	if fd > 2*len(l.anfds)+1024 {
-		if _, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err != nil {
-			return false
-		}
+	if fd > 2*len(l.anfds)+1024 && !isOpen(fd) {
+		return false
 	}
 	grown := make([]anfd, max(fd+1, 2*len(l.anfds), 64))
 	copy(grown, l.anfds)
 	l.anfds = grown
 	return true
+}
+
+func isOpen(fd int) bool {
+	_, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	return err == nil
 }
 
 func (l *Loop) fdChange(fd int32) {

@@ -273,7 +273,7 @@ func TestHangupFiresOnAClosedPipe(t *testing.T) {
 		r.io("w", reader, Hangup)
 		r.step("")
 		r.shut(writer)
-		r.step("w:H")
+		r.await("w:H")
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"runtime"
 	"syscall"
 	"time"
 
@@ -13,6 +14,14 @@ import (
 )
 
 var backends = []backendChoice{{"poll", 0, openPoll}}
+
+func openPoll(l *Loop) (backend, error) {
+	rules := pollRules{call: pollFor, needsProbes: true}
+	if runtime.GOOS == "darwin" {
+		rules.capacity = 10240 // OPEN_MAX
+	}
+	return rules.open(l)
+}
 
 const pollPeerClosed = 0
 

@@ -13,7 +13,7 @@ import (
 var backends = []backendChoice{
 	{"io_uring", Edge | Hangup, openEpollWithRing},
 	{"epoll", Edge | Hangup, openEpoll},
-	{"poll", Hangup, openPoll},
+	{"poll", Hangup, pollRules{call: pollFor}.open},
 }
 
 const pollPeerClosed = unix.POLLRDHUP

@@ -1,7 +1,6 @@
 package ev
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,8 +14,6 @@ type warning struct {
 	quietUntil time.Duration
 	suppressed int
 }
-
-func (l *Loop) log() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
 
 func (c *Conn) debug(msg string, reason error) {
 	if log := c.Loop().log(); log.Enabled(context.Background(), slog.LevelDebug) {

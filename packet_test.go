@@ -39,6 +39,8 @@ func TestDatagramsOfEverySizeStayWhole(t *testing.T) {
 		p, own := r.listenPacket(":0", func(p *PacketConn, msg []byte, from netip.AddrPort) { sender = from; echoDatagram(p, msg, from) })
 		for i, largest := range []int{65507, 65527} {
 			peer := r.packetPeer(netip.AddrPortFrom(loopbacks[i], own.Port()))
+			check(r.t, peer.Conn.(*net.UDPConn).SetWriteBuffer(1<<17)) // the BSDs' default is too small
+			check(r.t, peer.Conn.(*net.UDPConn).SetReadBuffer(1<<17))
 			for _, size := range []int{0, 1, largest} {
 				peer.say(string(bulk()[:size]))
 				peer.receivesDatagram(string(bulk()[:size]))

@@ -40,6 +40,12 @@ func wireAndFile(t testing.TB) (wirePeer, *os.File) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	check(t, err)
 	unix.CloseOnExec(fds[1])
+	for _, fd := range fds {
+		if size, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF); size < 200<<10 { // the BSDs have 8 KiB
+			check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 200<<10))
+			check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 200<<10))
+		}
+	}
 	own := os.NewFile(uintptr(fds[0]), "own")
 	defer own.Close()
 	nc, err := net.FileConn(own)

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math"
 	"net"
 	"net/netip"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -131,7 +133,22 @@ func (l *Loop) Serve(ln net.Listener, cfg *Config) (*Server, error) {
 // Addr returns the address that the server listens on. Any goroutine may call it.
 func (s *Server) Addr() net.Addr { return s.addr }
 
-func (s *Server) full() bool { return s.cfg.MaxConns > 0 && s.conns.Load() >= int64(s.cfg.MaxConns) }
+// connLimit returns the most connections that the server may have: MaxConns, or fewer if that is
+// all that its loops can wait for at once.
+func (s *Server) connLimit() int64 {
+	limit := int64(math.MaxInt64)
+	if s.cfg.MaxConns > 0 {
+		limit = int64(s.cfg.MaxConns)
+	}
+	capacity := s.loop.capacity
+	if workers := s.cfg.Workers; workers != nil {
+		capacity = workers.loops[0].capacity * len(workers.loops)
+	}
+	if capacity > 0 {
+		limit = min(limit, int64(capacity-capacity/100)) // the rest is for the loops' other descriptors
+	}
+	return limit
+}
 
 func (s *Server) accept(_ *IO, ev Events) {
 	if ev&Error != 0 {
@@ -148,7 +165,7 @@ func (s *Server) poll() {
 	}
 	_ = unix.SetNonblock(s.listener.Fd(), true) // handing the listener to a child makes it blocking
 	for range acceptBatch {
-		if s.full() {
+		if s.conns.Load() >= s.connLimit() {
 			s.listener.Stop()
 			return
 		}
@@ -158,7 +175,9 @@ func (s *Server) poll() {
 			s.untuned.apply(fd)
 			s.dispatch(fd, peer)
 		case unix.EAGAIN:
-			s.untuned = nil
+			if runtime.GOOS != "darwin" { // there, no client inherits the keep-alive time
+				s.untuned = nil
+			}
 			return
 		case unix.EINTR, unix.ECONNABORTED, unix.EPROTO, unix.EPERM,
 			unix.ENETDOWN, unix.ENETUNREACH, unix.EHOSTDOWN, unix.EHOSTUNREACH: // only that client has failed
@@ -211,7 +230,7 @@ func (s *Server) refuse(fd int) {
 // forget is called on any loop when one of the server's connections has gone.
 func (s *Server) forget() {
 	left := s.conns.Add(-1)
-	wasFull := left+1 == int64(s.cfg.MaxConns)
+	wasFull := left+1 == s.connLimit()
 	if wasFull || left == 0 && s.draining.Load() {
 		_ = s.loop.Post(s.reconsider) // a closed loop has closed the server
 	}

@@ -37,8 +37,8 @@ func (c *Conn) account() {
 	var size int64
 	if r := c.extra.rare; !c.hasEnded() {
 		size = c.inMemory() - r.borrowed.stringBytes + r.protocolBytes
-		if c.extra.tls != nil {
-			size += c.extra.tls.wire.size
+		if c.extra.rare.tls != nil {
+			size += c.extra.rare.tls.wire.size
 		}
 		if c.in != nil {
 			size += int64(cap(c.in.buf))

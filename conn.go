@@ -35,7 +35,7 @@ type Conn struct {
 	stalls  uint8  // how many patrols of the budget have found its peer making no progress
 	charged uint32 // the KiB that it counts for in the budget
 
-	peerPort uint16 // with peerIP, an accepted connection's RemoteAddr
+	peerPort uint16 // with peerIP, a TCP peer's address
 	peerIP   [16]byte
 
 	in   *chunk // input that is read and not yet delivered
@@ -50,22 +50,22 @@ type Conn struct {
 	previous, next *Conn
 }
 
-// connExtras are what an idle connection needs only if it has a protocol, a timeout or TLS.
+// connExtras are what an idle connection needs only if it has a protocol, a timeout or a partner.
 // Until then it shares noExtras, so Conn.extra may always be read. To write, call extras.
 type connExtras struct {
 	states        stateList
 	idle, silence *Timer
-	tls           *tlsFilter
+	partner       *Conn // in a Relay
 	rare          *rareExtras
 }
 
-// rareExtras are what most idle connections never need. To write, call rare.
+// rareExtras are what most idle connections never need, or what is large anyway. To write, call rare.
 type rareExtras struct {
 	local, remote    net.Addr
 	setup            *setup
 	reading, writing *throttle
 	work             *offloaded
-	partner          *Conn // in a Relay
+	tls              *tlsFilter
 	ending           *ending
 	borrowed         borrowed
 	protocolBytes    int64 // what charge has added to the budget
@@ -114,7 +114,7 @@ func (c *Conn) connect(fd int) {
 		c.io.fd = int32(fd)
 		c.io.Start()
 	}
-	if c.extra.tls != nil {
+	if c.extra.rare.tls != nil {
 		c.startHandshake()
 	} else {
 		c.establish()
@@ -137,7 +137,7 @@ func (c *Conn) useConfig(cfg *Config) {
 	cfg = cmp.Or(cfg, &noConfig)
 	cfg.check()
 	c.cfg.Store(cfg)
-	if cfg.TLS != nil && c.extra.tls == nil && c.takesInput() {
+	if cfg.TLS != nil && c.extra.rare.tls == nil && c.takesInput() {
 		c.requireTLS(cfg.TLS)
 	}
 }
@@ -158,7 +158,7 @@ func (c *Conn) SetConfig(cfg *Config) {
 	c.useConfig(cfg)
 	c.need, c.seen = 0, 0
 	if c.life == established && c.takesInput() {
-		if c.extra.tls != nil && !c.extra.tls.started() {
+		if c.extra.rare.tls != nil && !c.extra.rare.tls.started() {
 			c.startHandshake()
 		}
 		c.restartTimeouts()
@@ -213,13 +213,17 @@ func (c *Conn) LocalAddr() net.Addr {
 
 // RemoteAddr returns the peer's address, as LocalAddr does this end's.
 func (c *Conn) RemoteAddr() net.Addr {
-	if c.peerPort != 0 {
-		return net.TCPAddrFromAddrPort(netip.AddrPortFrom(netip.AddrFrom16(c.peerIP).Unmap(), c.peerPort))
+	if c.peerPort != 0 && c.life != connecting {
+		return net.TCPAddrFromAddrPort(c.peer())
 	}
 	if c.extra.rare.remote == nil && c.hasSocket() {
 		c.rare().remote = remoteAddr(c.io.Fd())
 	}
 	return c.extra.rare.remote
+}
+
+func (c *Conn) peer() netip.AddrPort {
+	return netip.AddrPortFrom(netip.AddrFrom16(c.peerIP).Unmap(), c.peerPort)
 }
 
 // setPeer stores an address without an allocation, unless it has a zone.
@@ -233,6 +237,9 @@ func (c *Conn) setPeer(peer netip.AddrPort) {
 
 // rememberAddresses asks for them while there is still a socket.
 func (c *Conn) rememberAddresses() {
+	if c.life == connecting { // a dial that has failed has no peer
+		c.peerPort = 0
+	}
 	if c.LocalAddr(); c.peerPort == 0 {
 		c.RemoteAddr()
 	}

@@ -106,7 +106,7 @@ func (c *Conn) announceClose() {
 		c.moveOutput(outputOpen)
 	}
 	if onClosing := c.Config().OnClosing; onClosing != nil {
-		onClosing(c, c.in.bytes(), c.extra.tls.qualify(c.ending().reason))
+		onClosing(c, c.in.bytes(), c.extra.rare.tls.qualify(c.ending().reason))
 	}
 	if c.input == inputRejected || c.input == inputFinished {
 		c.in = c.in.drop()
@@ -192,8 +192,8 @@ func (c *Conn) handOver() {
 	f := os.NewFile(uintptr(c.io.disown()), "ev")
 	nc, err := net.FileConn(f)
 	_ = f.Close() // nc has a duplicate
-	if err == nil && c.extra.tls != nil {
-		nc = c.extra.tls.detach(nc)
+	if err == nil && c.extra.rare.tls != nil {
+		nc = c.extra.rare.tls.detach(nc)
 	}
 	c.ending().detached = nc
 	c.end(cleanly, err)
@@ -218,7 +218,7 @@ func (c *Conn) finishOutput() {
 
 // onlyFINIsLeft reports whether the kernel has everything that goes before the FIN.
 func (c *Conn) onlyFINIsLeft() bool {
-	if c.extra.tls != nil {
+	if c.extra.rare.tls != nil {
 		return c.output == outputSealed && c.flushed()
 	}
 	return c.output == outputEnding && c.flushed()
@@ -233,7 +233,7 @@ func (c *Conn) undelivered() int64 {
 	if c.output == outputShut {
 		inKernel -= finSize
 	}
-	if t := c.extra.tls; t != nil {
+	if t := c.extra.rare.tls; t != nil {
 		inKernel += t.wire.size - t.trailer
 	}
 	return c.out.size + c.underway() + max(inKernel, 0)

@@ -56,7 +56,7 @@ func (c *Conn) end(how manner, reason error) {
 	case !whole || e.lost:
 		e.lost = e.lost || c.output != outputFailed && c.undelivered() > 0
 		resetOnClose(c.io.Fd())
-	case !c.sawEOF() || c.extra.tls != nil:
+	case !c.sawEOF() || c.extra.rare.tls != nil:
 		discardInput(c.io.fd) // closing over unread input would be a reset too
 	}
 	c.rememberAddresses()
@@ -71,7 +71,7 @@ func (c *Conn) end(how manner, reason error) {
 
 // hasMoreToSay reports whether output is still expected from a protocol, from Go or from a relay.
 func (c *Conn) hasMoreToSay() bool {
-	expected := c.is(owing) || c.held(byWork) || c.extra.rare.partner != nil
+	expected := c.is(owing) || c.held(byWork) || c.extra.partner != nil
 	return expected && c.output <= outputFrozen
 }
 
@@ -100,7 +100,7 @@ func (c *Conn) stopEverything() {
 	r.setup.stop()
 	r.reading.stop()
 	r.writing.stop()
-	c.extra.tls.abandon()
+	c.extra.rare.tls.abandon()
 	c.dropOutput()
 }
 

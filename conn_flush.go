@@ -22,7 +22,7 @@ func (c *Conn) flushSoon() {
 
 // flush sends a fair share of the output, and acts on what is left.
 func (c *Conn) flush() {
-	if c.out.size > 0 || c.extra.tls != nil {
+	if c.out.size > 0 || c.extra.rare.tls != nil {
 		c.push(largestBurst)
 	}
 	c.unset(dirty)
@@ -51,7 +51,7 @@ func (c *Conn) flush() {
 
 // wire returns the queue whose bytes go to the socket as they are.
 func (c *Conn) wire() *outbox {
-	if t := c.extra.tls; t != nil {
+	if t := c.extra.rare.tls; t != nil {
 		return &t.wire
 	}
 	return &c.out
@@ -92,7 +92,7 @@ func (c *Conn) sendable(limit int) int {
 	if c.life == connecting || c.is(blocked) || c.output >= outputShut {
 		return 0
 	}
-	if c.extra.tls != nil {
+	if c.extra.rare.tls != nil {
 		c.encrypt()
 	}
 	size := int(min(c.wire().size, int64(limit), largestPush))

@@ -67,7 +67,7 @@ func (c *Conn) readInto(share []byte) (buf []byte, inPlace bool) {
 		return share, false
 	case c.extra.rare.reading != nil:
 		return c.throttleRead(share), false
-	case c.extra.tls != nil || c.in == nil && c.share <= largestShare:
+	case c.extra.rare.tls != nil || c.in == nil && c.share <= largestShare:
 		return share, false
 	}
 	lacking := int(c.need) - len(c.in.bytes())
@@ -207,7 +207,7 @@ func (c *Conn) split(data []byte) []byte {
 		c.need, c.seen = 0, 0
 		onMessage := cfg.OnMessage
 		switch {
-		case c.extra.rare.partner != nil:
+		case c.extra.partner != nil:
 			onMessage = forward
 		case cfg.Split != nil:
 			size, msg, err = cfg.Split(data, seen)
@@ -264,10 +264,10 @@ func (c *Conn) reject(err error) {
 // deliverEOF follows the last message.
 func (c *Conn) deliverEOF() {
 	c.moveInput(inputFinished)
-	switch cfg, err := c.Config(), c.extra.tls.failure(); {
+	switch cfg, err := c.Config(), c.extra.rare.tls.failure(); {
 	case err != nil || c.in != nil:
 		c.reject(cmp.Or(err, cfg.cutMessage(len(c.in.bytes()))))
-	case c.extra.rare.partner != nil:
+	case c.extra.partner != nil:
 		forwardEOF(c)
 	case cfg.OnEOF != nil:
 		cfg.OnEOF(c)

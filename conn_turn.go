@@ -37,7 +37,7 @@ func handlePoll(w *IO, ev Events) {
 		c.end(abruptly, errUnwatchable)
 		return
 	case c.life == connecting:
-		c.finishConnect(ev)
+		c.finishDial(socketError(c.io.Fd()))
 		return
 	}
 	if ev&Write != 0 {
@@ -119,8 +119,12 @@ func (c *Conn) takeTurn(t turn) {
 	returned = true
 }
 
-// greet calls OnOpen, unless the connection is not ready for it or has been closed first.
+// greet follows up a new dial, and calls OnOpen once the connection is ready for it,
+// unless it has been closed first.
 func (c *Conn) greet() {
+	if c.life == connecting && c.peerPort != 0 && !c.io.Active() {
+		c.followDial()
+	}
 	if c.life == established && (c.parting == staying || c.parting == detaching) && !c.halted() {
 		c.set(opened)
 		c.holdByState()
@@ -178,7 +182,7 @@ func (c *Conn) deliverShutdown() {
 	if onShutdown := c.Config().OnShutdown; onShutdown != nil {
 		c.shutdown = noticeGiven
 		onShutdown(c)
-	} else if c.in == nil && c.extra.rare.partner == nil && c.mayDeliver() {
+	} else if c.in == nil && c.extra.partner == nil && c.mayDeliver() {
 		c.beginClose(net.ErrClosed)
 	}
 }

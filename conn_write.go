@@ -165,7 +165,7 @@ func (c *Conn) Buffered() int { return int(min(c.queued()+c.underway(), math.Max
 
 // queued returns how much of the user's output is on the loop, encrypted or not.
 func (c *Conn) queued() int64 {
-	if t := c.extra.tls; t != nil {
+	if t := c.extra.rare.tls; t != nil {
 		return c.out.size + max(t.wire.size-t.trailer, 0)
 	}
 	return c.out.size
@@ -286,7 +286,7 @@ func (c *Conn) overflow(cause string) {
 
 // checkCongestion holds back the input of an accepted connection whose replies pile up.
 func (c *Conn) checkCongestion() {
-	if c.extra.rare.partner != nil {
+	if c.extra.partner != nil {
 		c.checkRelayCongestion()
 		return
 	}

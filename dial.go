@@ -17,9 +17,10 @@ import (
 
 // A setup is what a connection needs until it is established.
 type setup struct {
-	network, address string // as they were dialed
-	deadline         *Timer
-	cancel           func() // ends a dial that package net is making
+	host     string // that package net was asked to dial
+	failure  error  // of a dial on the loop, if it failed inside Dial
+	deadline *Timer
+	cancel   func() // ends a dial that package net is making
 }
 
 func (c *Conn) setup() *setup {
@@ -28,6 +29,14 @@ func (c *Conn) setup() *setup {
 		r.setup = new(setup)
 	}
 	return r.setup
+}
+
+// dialedHost returns the name that a TLS client verifies by default.
+func (c *Conn) dialedHost() string {
+	if host := c.setup().host; host != "" || c.peerPort == 0 || c.origin != dialed {
+		return host
+	}
+	return c.peer().Addr().String()
 }
 
 // limitSetup ends the connection unless it is established within timeout.
@@ -69,11 +78,10 @@ func (l *Loop) Dial(network, address string, cfg *Config) *Conn {
 	if c.hasEnded() {
 		return c
 	}
-	*c.setup() = setup{network: network, address: address}
 	if to, ok := literalAddress(network, address); ok && c.Config().Dialer == nil {
 		c.dialOnLoop(to)
 	} else {
-		c.dialWithNet()
+		c.dialWithNet(network, address)
 	}
 	return c
 }
@@ -86,65 +94,71 @@ func literalAddress(network, address string) (netip.AddrPort, bool) {
 	return to, err == nil && suitsNetwork && ip.Zone() == "" && !ip.Is4In6() && !ip.IsUnspecified() && to.Port() != 0
 }
 
-// dialOnLoop needs no goroutine: the socket becomes writable when the dial is over.
+// dialOnLoop needs no goroutine: the socket becomes writable when the dial is over. Even an
+// outcome that is known at once is left to the connection's first turn.
 func (c *Conn) dialOnLoop(to netip.AddrPort) {
-	family, target := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
-	if to.Addr().Is4() {
-		family, target = unix.AF_INET, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())}
-	}
-	fd, err := openTCP(family)
+	c.setPeer(to)
+	c.schedule()
+	fd, err := openTCP(to.Addr().Is4())
 	if err != nil {
-		c.failDial(os.NewSyscallError("socket", err))
+		c.setup().failure = os.NewSyscallError("socket", err)
 		return
 	}
 	c.io.fd = int32(fd)
 	defaultTCPOptions.apply(fd)
-	if err := unix.Connect(fd, target); err != nil && err != unix.EINPROGRESS && err != unix.EINTR {
-		c.failDial(os.NewSyscallError("connect", err))
-		return
+	if errno := connect(fd, to); !isConnecting(errno) && errno != 0 {
+		c.setup().failure = os.NewSyscallError("connect", errno)
 	}
-	c.limitSetup(c.streams().timeouts.connect)
-	c.watch()
-	c.io.Start()
 }
 
-// finishConnect takes the poll's event for a dial on the loop.
-func (c *Conn) finishConnect(ev Events) {
-	var errno unix.Errno
-	if ev&severed != 0 {
-		errno = socketError(c.io.Fd())
+func isConnecting(errno unix.Errno) bool {
+	return errno == unix.EINPROGRESS || errno == unix.EALREADY || errno == unix.EINTR
+}
+
+// followDial runs in the first turn of a dial on the loop. One to this machine is over by then.
+func (c *Conn) followDial() {
+	if s := c.extra.rare.setup; s != nil && s.failure != nil {
+		c.failDial(s.failure)
+		return
 	}
-	to, _ := netip.ParseAddrPort(c.setup().address)
-	local, _ := localAddr(c.io.Fd()).(*net.TCPAddr)
-	if local == nil || local.AddrPort() == to { // with no listener, the kernel may connect a socket to itself
-		errno = cmp.Or(errno, unix.ECONNREFUSED)
+	c.io.Start()
+	switch errno := connect(c.io.Fd(), c.peer()); {
+	case isConnecting(errno):
+		c.limitSetup(c.streams().timeouts.connect)
+	case errno == 0 || errno == unix.EISCONN:
+		c.finishDial(0)
+	default:
+		c.finishDial(cmp.Or(socketError(c.io.Fd()), errno)) // BSD keeps the cause in the socket
+	}
+}
+
+// finishDial takes the outcome of a dial on the loop.
+func (c *Conn) finishDial(errno unix.Errno) {
+	if errno == 0 && ownAddress(c.io.Fd()) == c.peer() { // with no listener, the kernel may connect a socket to itself
+		errno = unix.ECONNREFUSED
 	}
 	if errno != 0 {
 		c.failDial(os.NewSyscallError("connect", errno))
-		return
+	} else {
+		c.connect(c.io.Fd())
 	}
-	c.rare().local = local
-	c.setPeer(to)
-	c.connect(c.io.Fd())
 }
 
 // failDial ends a dial on the loop with the error that package net would give.
 func (c *Conn) failDial(err error) {
-	s := c.setup()
-	to, _ := netip.ParseAddrPort(s.address)
-	c.end(abruptly, &net.OpError{Op: "dial", Net: s.network, Addr: net.TCPAddrFromAddrPort(to), Err: err})
+	c.end(abruptly, &net.OpError{Op: "dial", Net: "tcp", Addr: net.TCPAddrFromAddrPort(c.peer()), Err: err})
 }
 
 // dialWithNet leaves names, unix sockets and the user's own Dialer to package net.
-func (c *Conn) dialWithNet() {
+func (c *Conn) dialWithNet(network, address string) {
 	var dialer net.Dialer
 	if d := c.Config().Dialer; d != nil {
 		dialer = *d
 	}
 	dialer.Timeout = cmp.Or(dialer.Timeout, c.streams().timeouts.connect)
 	ctx, cancel := context.WithCancel(context.Background())
-	network, address := c.setup().network, c.setup().address
-	c.setup().cancel = cancel
+	host, _, _ := net.SplitHostPort(address) // a unix path has none
+	*c.setup() = setup{host: host, cancel: cancel}
 	dial := func() (*socket, error) {
 		nc, err := dialer.DialContext(ctx, network, address)
 		if errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) {

@@ -45,7 +45,7 @@ func HandshakeTimeoutOf(l *Loop) *time.Duration { return &l.streams().timeouts.h
 func DescriptorOf(c *Conn) int { return c.io.Fd() }
 
 // HasTLSOutput reports whether encrypted bytes wait, which Buffered does not tell during a handshake.
-func HasTLSOutput(c *Conn) bool { return c.extra.tls.wire.size > 0 }
+func HasTLSOutput(c *Conn) bool { return c.extra.rare.tls.wire.size > 0 }
 
 func ListenerOf(s *Server) int { return s.listener.Fd() }
 

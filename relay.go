@@ -21,11 +21,11 @@ func Relay(a, b *Conn) {
 		panic("ev: Relay needs two connections of one loop; dial from the first one's Loop")
 	}
 	for _, c := range [...]*Conn{a, b} {
-		if cfg := c.Config(); a == b || c.extra.rare.partner != nil || cfg.Protocol != nil || cfg.Frame != nil {
+		if cfg := c.Config(); a == b || c.extra.partner != nil || cfg.Protocol != nil || cfg.Frame != nil {
 			panic("ev: Relay needs two connections that have no protocol and are not relayed already")
 		}
 	}
-	a.rare().partner, b.rare().partner = b, a
+	a.extras().partner, b.extras().partner = b, a
 	for _, c := range [...]*Conn{a, b} {
 		c.need, c.seen = 0, 0
 		c.repeatEOF()
@@ -38,11 +38,11 @@ func Relay(a, b *Conn) {
 }
 
 func forward(c *Conn, data []byte) {
-	_, _ = c.extra.rare.partner.Write(data) // a partner that has failed ends this side too
+	_, _ = c.extra.partner.Write(data) // a partner that has failed ends this side too
 }
 
 func forwardEOF(c *Conn) {
-	if partner := c.extra.rare.partner; partner.output == outputOpen && partner.CloseWrite() != nil {
+	if partner := c.extra.partner; partner.output == outputOpen && partner.CloseWrite() != nil {
 		_ = partner.Close() // a terminal cannot end one direction alone
 	}
 }
@@ -55,12 +55,12 @@ func (c *Conn) checkRelayCongestion() {
 	if cfg.HighWater < 0 {
 		limit = defaultHighWater
 	}
-	c.extra.rare.partner.setHold(byCongestion, c.queued() > limit)
+	c.extra.partner.setHold(byCongestion, c.queued() > limit)
 }
 
 // endRelay passes the end of a connection on to its partner, if it has one.
 func (c *Conn) endRelay(reason error) {
-	partner := c.extra.rare.partner
+	partner := c.extra.partner
 	finished := reason == io.EOF || reason == nil && c.input == inputFinished && c.medium == outputFile
 	switch {
 	case partner == nil:

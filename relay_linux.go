@@ -48,12 +48,12 @@ func (p *relayPipe) close() {
 // isBare reports whether bytes may go to and from the socket without being looked at.
 func (c *Conn) isBare() bool {
 	r := c.extra.rare
-	return c.life == established && c.medium.isSocket() && c.extra.tls == nil && r.reading == nil && r.writing == nil
+	return c.life == established && c.medium.isSocket() && c.extra.rare.tls == nil && r.reading == nil && r.writing == nil
 }
 
 // splice relays the input that is waiting, in place of a read, if that is possible and worth it.
 func (c *Conn) splice() bool {
-	to := c.extra.rare.partner
+	to := c.extra.partner
 	if to == nil || c.share < smallestSplice {
 		return false
 	}

@@ -95,6 +95,13 @@ func discardInput(fd int32) {
 	}
 }
 
+func family(ipv4 bool) int {
+	if ipv4 {
+		return unix.AF_INET
+	}
+	return unix.AF_INET6
+}
+
 func resetOnClose(fd int) {
 	_ = unix.SetsockoptLinger(fd, unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1}) // a socket that has failed needs none
 }
@@ -104,7 +111,13 @@ func socketError(fd int) unix.Errno {
 	return unix.Errno(max(errno, 0))
 }
 
-func localAddr(fd int) net.Addr  { return streamAddr(unix.Getsockname(fd)) }
+func localAddr(fd int) net.Addr {
+	if addr := ownAddress(fd); addr.IsValid() {
+		return tcpAddr(addr)
+	}
+	return streamAddr(unix.Getsockname(fd))
+}
+
 func remoteAddr(fd int) net.Addr { return streamAddr(unix.Getpeername(fd)) }
 
 func streamAddr(sa unix.Sockaddr, _ error) net.Addr {

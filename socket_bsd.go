@@ -29,15 +29,31 @@ func readableBytes(fd int) int {
 	return n
 }
 
-func openTCP(family int) (int, error) {
+func openTCP(ipv4 bool) (int, error) {
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
-	fd, err := unix.Socket(family, unix.SOCK_STREAM, 0)
+	fd, err := unix.Socket(family(ipv4), unix.SOCK_STREAM, 0)
 	if err == nil {
 		unix.CloseOnExec(fd)
 		_ = unix.SetNonblock(fd, true) // cannot fail on a new socket
 	}
 	return fd, err
+}
+
+func connect(fd int, to netip.AddrPort) unix.Errno {
+	var err error
+	if to.Addr().Is4() {
+		err = unix.Connect(fd, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())})
+	} else {
+		err = unix.Connect(fd, &unix.SockaddrInet6{Addr: to.Addr().As16(), Port: int(to.Port())})
+	}
+	errno, _ := err.(unix.Errno)
+	return errno
+}
+
+func ownAddress(fd int) netip.AddrPort {
+	sa, _ := unix.Getsockname(fd) // a failure gives no address
+	return addrPort(sa)
 }
 
 // sendParts sends several pieces in one call.

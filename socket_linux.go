@@ -52,8 +52,22 @@ func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
 	return int(r), addr.get(), errno
 }
 
-func openTCP(family int) (int, error) {
-	return unix.Socket(family, unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+func openTCP(ipv4 bool) (int, error) {
+	return unix.Socket(family(ipv4), unix.SOCK_STREAM|unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC, 0)
+}
+
+func connect(fd int, to netip.AddrPort) unix.Errno {
+	var addr rawAddr
+	addr.set(to)
+	_, _, errno := unix.RawSyscall(unix.SYS_CONNECT, uintptr(fd), uintptr(unsafe.Pointer(&addr)), uintptr(len(addr)))
+	return errno
+}
+
+func ownAddress(fd int) netip.AddrPort {
+	var addr rawAddr
+	size := uint32(len(addr))
+	_, _, _ = unix.RawSyscall(unix.SYS_GETSOCKNAME, uintptr(fd), uintptr(unsafe.Pointer(&addr)), uintptr(unsafe.Pointer(&size)))
+	return addr.get() // a failure gives no address
 }
 
 // sendParts sends at most mostParts pieces, none of them empty, in one call.

@@ -30,7 +30,7 @@ var errBareEOF = fmt.Errorf("ev: %w without TLS's close_notify: %w", io.EOF, io.
 
 // TLS returns the state of the connection's TLS, or nil if no handshake has succeeded.
 func (c *Conn) TLS() *tls.ConnectionState {
-	f := c.extra.tls
+	f := c.extra.rare.tls
 	if f == nil || f.handshake != nil {
 		return nil
 	}
@@ -40,7 +40,7 @@ func (c *Conn) TLS() *tls.ConnectionState {
 
 // requireTLS keeps all that is written from now on off the wire until it is encrypted.
 func (c *Conn) requireTLS(cfg *tls.Config) {
-	c.extras().tls = &tlsFilter{handshake: &tlsHandshake{conn: c, config: cfg}, wire: c.out}
+	c.rare().tls = &tlsFilter{handshake: &tlsHandshake{conn: c, config: cfg}, wire: c.out}
 	c.out = outbox{}
 }
 
@@ -48,12 +48,12 @@ func (f *tlsFilter) started() bool { return f.tls != nil }
 
 // decrypts reports whether input goes through TLS. What a close discards does not.
 func (c *Conn) decrypts() bool {
-	return c.extra.tls != nil && (c.parting != closing || c.life == handshaking)
+	return c.extra.rare.tls != nil && (c.parting != closing || c.life == handshaking)
 }
 
 // decrypt returns the plain input, which is valid until the next turn. No input means EOF.
 func (c *Conn) decrypt(input []byte) []byte {
-	f := c.extra.tls
+	f := c.extra.rare.tls
 	if f.handshake != nil {
 		f.handshake.feed(input)
 		return nil
@@ -104,7 +104,7 @@ func (f *tlsFilter) qualify(reason error) error {
 // encrypt refills an empty wire from the queue, so that gathered writes share records. Behind
 // the last of an output that is ending, it puts close_notify.
 func (c *Conn) encrypt() {
-	f := c.extra.tls
+	f := c.extra.rare.tls
 	if c.life != established || f.wire.size > 0 {
 		return
 	}
@@ -131,7 +131,7 @@ func (c *Conn) encrypt() {
 
 // writeWire takes what crypto/tls writes. It counts as TLS's own until encrypt says otherwise.
 func (c *Conn) writeWire(p []byte) {
-	if f := c.extra.tls; c.output < outputShut {
+	if f := c.extra.rare.tls; c.output < outputShut {
 		f.wire.write(p, 0)
 		f.trailer += int64(len(p))
 		c.flushSoon()
@@ -140,7 +140,7 @@ func (c *Conn) writeWire(p []byte) {
 
 // finishHandshake takes the outcome of the handshake's goroutine.
 func (c *Conn) finishHandshake(err error) {
-	f := c.extra.tls
+	f := c.extra.rare.tls
 	if err == io.EOF {
 		err = io.ErrUnexpectedEOF
 	}

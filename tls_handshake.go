@@ -20,7 +20,7 @@ type tlsHandshake struct {
 
 // startHandshake needs a connected descriptor.
 func (c *Conn) startHandshake() {
-	f := c.extra.tls
+	f := c.extra.rare.tls
 	c.moveLife(handshaking)
 	c.limitSetup(c.Config().within(c.streams().timeouts.handshake))
 	if f.wire.size > 0 {
@@ -35,9 +35,8 @@ func (c *Conn) startHandshake() {
 		f.tls = tls.Server(&f.transport, cfg) // a silent client costs no goroutine
 		return
 	}
-	host, _, _ := net.SplitHostPort(c.setup().address) // a unix path has none
 	cfg = cfg.Clone()
-	cfg.ServerName = cmp.Or(cfg.ServerName, host)
+	cfg.ServerName = cmp.Or(cfg.ServerName, c.dialedHost())
 	cfg.Renegotiation = tls.RenegotiateNever // it would run on the loop, where it cannot wait
 	f.tls = tls.Client(&f.transport, cfg)
 	f.handshake.advance()
@@ -53,7 +52,7 @@ func (h *tlsHandshake) feed(input []byte) {
 
 // advance hands the input so far, and the transport, to the goroutine.
 func (h *tlsHandshake) advance() {
-	f := h.conn.extra.tls
+	f := h.conn.extra.rare.tls
 	f.transport.input, f.transport.eof, h.input = h.input, h.eof, nil
 	h.conn.setHold(byHandshake, true)
 	if h.resume == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"errors"
+	"log"
 	"log/slog"
 	"math"
 	"net"
@@ -30,14 +31,15 @@ type Options struct {
 // A Loop waits for events and runs callbacks. It is not safe for concurrent use,
 // except for [Loop.Post] and [Loop.Call].
 type Loop struct {
-	backend backend
-	ring    *ring // nil where reads and writes are plain calls
-	logger  *slog.Logger
-	upper   layer
-	ledger  *ledger
-	owner   owner
-	mail    mailbox
-	files   fileMonitor
+	backend   backend
+	ring      *ring // nil where reads and writes are plain calls
+	logger    *slog.Logger
+	onBlocked func(*Loop, time.Duration) // logs an iteration that took too long
+	upper     layer
+	ledger    *ledger
+	owner     owner
+	mail      mailbox
+	files     fileMonitor
 
 	anfds     []anfd
 	fdchanges []int32
@@ -103,9 +105,11 @@ const (
 )
 
 // New returns a loop that holds a few descriptors until it is closed.
-func New(o Options) (*Loop, error) {
+func New(o Options) (*Loop, error) { return openLoop(o, (*Loop).warnOfBlocking) }
+
+func openLoop(o Options, warnOfBlocking func(*Loop, time.Duration)) (*Loop, error) {
 	epoch := time.Now()
-	l := &Loop{logger: o.Logger, ledger: newLedger(o.MaxBuffered), wallClock: time.Now}
+	l := &Loop{logger: o.Logger, onBlocked: warnOfBlocking, ledger: newLedger(o.MaxBuffered), wallClock: time.Now}
 	l.clock = func() time.Duration { return time.Since(epoch) }
 	if err := l.openBackend(o.Backend); err != nil {
 		return nil, err
@@ -122,7 +126,9 @@ func New(o Options) (*Loop, error) {
 func Default() *Loop { return defaultLoop() }
 
 var defaultLoop = sync.OnceValue(func() *Loop {
-	l, err := New(Options{})
+	// Package log leads to slog's default handler too. A call of slog itself would add
+	// 400 KB to a program that has only watchers.
+	l, err := openLoop(Options{}, func(_ *Loop, took time.Duration) { log.Printf("WARN %s duration=%v", blockedWarning, took) })
 	if err != nil {
 		panic(err)
 	}
@@ -274,9 +280,13 @@ func (l *Loop) endWork() {
 	began := l.now
 	l.updateClock()
 	if took := l.now - began; took >= longestWork {
-		l.log().Warn("ev: callbacks have blocked the loop; move slow work to ev.Go", "duration", took)
+		l.onBlocked(l, took)
 	}
 }
+
+const blockedWarning = "ev: callbacks have blocked the loop; move slow work to ev.Go"
+
+func (l *Loop) warnOfBlocking(took time.Duration) { l.log().Warn(blockedWarning, "duration", took) }
 
 func (l *Loop) log() *slog.Logger { return cmp.Or(l.logger, slog.Default()) }
 

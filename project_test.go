@@ -106,6 +106,19 @@ func TestDependencies(t *testing.T) {
 	}
 }
 
+func TestAProgramWithOnlyWatchersLinksNoProtocol(t *testing.T) {
+	goList(t) // skips where there is no go command
+	program := filepath.Join(t.TempDir(), "stdin")
+	check(t, exec.Command("go", "build", "-o", program, "./examples/stdin").Run())
+	symbols, err := exec.Command("go", "tool", "nm", program).Output()
+	check(t, err)
+	for _, unwanted := range []string{"crypto/tls.(*Conn).Handshake", "encoding/json.(*Encoder)", "ev.(*Conn).takeTurn"} {
+		if strings.Contains(string(symbols), unwanted) {
+			t.Errorf("%s is linked", unwanted)
+		}
+	}
+}
+
 func TestTheAPIStaysSmall(t *testing.T) {
 	fset, pkg, _ := checkedPackage(t)
 	var counts [3]int

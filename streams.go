@@ -76,7 +76,7 @@ func (l *Loop) streams() *streams {
 		s.task = l.newTask(s.serve)
 		s.budget = budget{streams: s, ledger: l.ledger, kept: map[*byte]*keptString{}}
 		s.budget.patrol = l.newInternalTimer(s.budget.makeRounds)
-		l.upper = s
+		l.upper, l.onBlocked = s, (*Loop).warnOfBlocking // this layer needs slog anyway
 	}
 	return l.upper.(*streams)
 }

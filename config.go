@@ -83,7 +83,7 @@ type Config struct {
 	// OnInput takes the place of Split and OnMessage, for a protocol that acts on input as it
 	// parses it. It returns a size as a [Splitter] does, and if that is within data, it has
 	// dealt with those bytes. It may change them. It enforces MaxMessage itself. Its error
-	// is bad input.
+	// is bad input, except that [io.EOF] itself closes the connection without a warning.
 	OnInput func(c *Conn, data []byte, seen int) (size int, err error)
 	// OnClosing runs once before an orderly close, and may write: after Close, after bad
 	// input, and after an EOF or a shutdown that has no callback of its own. It gets the input
@@ -95,6 +95,10 @@ type Config struct {
 	// msg. If shared is true, msg is a string's bytes, which it must not change, and the body
 	// that it returns must never change either. Its error fails the write and, unless it is
 	// [net.ErrClosed] itself, aborts the connection.
+	//
+	// If OnClosing is set too, the protocol has its own way to end a stream. Frame is then
+	// called with a nil msg for the last frame: in place of CloseWrite's EOF, and each time that
+	// an orderly close is ready to send its EOF. It may call SetOwing to wait for an answer.
 	Frame func(c *Conn, msg []byte, shared bool) (head, body []byte, err error)
 	// Protocol is a pointer that tells this protocol from others, and holds what its
 	// connections share.
@@ -139,6 +143,8 @@ func (c *Config) checkTaken(taken *Config) {
 		}
 	}
 }
+
+func (c *Config) hasLastFrame() bool { return c.Frame != nil && c.OnClosing != nil }
 
 func (c *Config) maxMessage() int    { return min(cmp.Or(c.MaxMessage, 16<<20), largestMessage) }
 func (c *Config) maxBuffered() int64 { return int64(cmp.Or(c.MaxBuffered, defaultMaxBuffered)) }

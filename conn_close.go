@@ -15,7 +15,7 @@ import (
 //
 //  1. beginClose refuses further writes.
 //  2. If there is a protocol, announceClose lets it write its last words, and waits for the
-//     replies that it owes.
+//     replies that it owes. A protocol with a last frame adds that, and may wait for the answer.
 //  3. closeOutput puts EOF behind the queue. Flushes send the queue, and under TLS, encrypt
 //     adds close_notify behind it.
 //  4. After each flush, finishOutput sends the FIN once the kernel has all of that.
@@ -125,14 +125,22 @@ func (c *Conn) announceClose() {
 
 func (c *Conn) closeOutput() {
 	e := c.ending()
+	c.refuseSends()
+	if c.output == outputOpen && c.Config().hasLastFrame() {
+		_ = c.enqueueFrame(nil, false) // a failure ends the connection
+		if c.hasEnded() || c.is(owing) && (c.input == inputOpen || c.input == inputExhausted) {
+			c.schedule() // for input that was read before
+			return
+		}
+		c.unset(owing)
+	}
 	if c.output == outputFailed {
 		c.end(abruptly, e.reason)
 		return
 	}
-	if e.badInput != nil && errors.Is(e.reason, e.badInput) {
+	if e.badInput != nil && e.badInput != io.EOF && errors.Is(e.reason, e.badInput) {
 		c.warn("ev: bad input", e.badInput)
 	}
-	c.refuseSends()
 	c.moveParting(closing)
 	c.stopTimeouts()
 	if c.output == outputOpen {
@@ -160,9 +168,16 @@ func (c *Conn) CloseWrite() error {
 		return os.NewSyscallError("shutdown", unix.ENOTSOCK)
 	}
 	c.refuseSends()
-	c.moveOutput(outputEnding)
-	c.flushSoon()
-	return nil
+	switch {
+	case !c.Config().hasLastFrame():
+		c.moveOutput(outputEnding)
+		c.flushSoon()
+		return nil
+	case c.underway() > 0: // the last frame must follow those messages
+		return c.Loop().Post(func() { _ = c.CloseWrite() })
+	default:
+		return c.enqueueFrame(nil, false)
+	}
 }
 
 // Detach takes the connection off the loop. No more input is delivered or output taken.

@@ -119,13 +119,13 @@ func (c *Conn) takeTurn(t turn) {
 	returned = true
 }
 
-// greet follows up a new dial, and calls OnOpen once the connection is ready for it,
-// unless it has been closed first.
+// greet follows up a new dial, and calls OnOpen once the connection is ready for it, unless
+// it has been closed first. A close that waits for a protocol needs input, and so OnOpen too.
 func (c *Conn) greet() {
 	if c.life == connecting && c.peerPort != 0 && !c.io.Active() {
 		c.followDial()
 	}
-	if c.life == established && (c.parting == staying || c.parting == detaching) && !c.halted() {
+	if c.life == established && c.parting != announcing && c.parting != closing && !c.halted() {
 		c.set(opened)
 		c.holdByState()
 		c.debug("ev: connection opened", nil)

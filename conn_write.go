@@ -176,13 +176,21 @@ func (c *Conn) inMemory() int64 { return c.out.size - c.extra.rare.borrowed.file
 
 // enqueueMessage queues one write of the user's, framed if the protocol asks for that.
 func (c *Conn) enqueueMessage(p []byte, immutable bool) error {
-	frame := c.Config().Frame
-	if frame == nil {
+	if c.Config().Frame == nil {
 		return c.enqueue(nil, p, immutable)
 	}
-	head, body, err := frame(c, p, immutable)
+	if p == nil { // which would ask for the last frame
+		p = []byte{}
+	}
+	return c.enqueueFrame(p, immutable)
+}
+
+func (c *Conn) enqueueFrame(p []byte, immutable bool) error {
+	head, body, err := c.Config().Frame(c, p, immutable)
 	if err == nil {
-		return c.enqueue(head, body, immutable)
+		err = c.enqueue(head, body, immutable)
+		c.freeAfterFrame(nil)
+		return err
 	}
 	if err != net.ErrClosed {
 		c.Abort(err) // or the stream would have a hole

@@ -3,6 +3,7 @@ package ev
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -139,6 +140,8 @@ func Lines(data []byte, seen int) (size int, msg []byte, err error) {
 	return seen + i + 1, msg, nil
 }
 
+var errUndecodable = errors.New("ev: decoding a message")
+
 // Decode returns an OnMessage that passes each message to fn as a T. The unmarshal
 // function, such as [encoding/json.Unmarshal], is given a *T and must not keep the bytes.
 // Its error closes the connection, after the replies so far.
@@ -146,7 +149,7 @@ func Decode[T any](unmarshal func([]byte, any) error, fn func(*Conn, *T)) func(*
 	return func(c *Conn, msg []byte) {
 		value := new(T)
 		if err := unmarshal(msg, value); err != nil {
-			c.reject(fmt.Errorf("ev: decoding a message: %w", err))
+			c.reject(fmt.Errorf("%w: %w", errUndecodable, err))
 		} else {
 			fn(c, value)
 		}

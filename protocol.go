@@ -119,6 +119,24 @@ func (c *Conn) writeScratch(b []byte) error {
 	return err
 }
 
+// freeAfterFrame is for a Frame whose result is in k. It frees the chunk of the call before.
+func (c *Conn) freeAfterFrame(k *chunk) {
+	if s := c.streams(); s.framed != k {
+		s.framed.drop()
+		s.framed = k
+	}
+}
+
+// openAgain has OnOpen called once more, before any further input, for a protocol that has taken over.
+func (c *Conn) openAgain() {
+	c.unset(opened)
+	c.holdByState()
+	c.schedule()
+}
+
+// wasAccepted reports whether the user first learns of the connection from OnOpen.
+func (c *Conn) wasAccepted() bool { return c.origin == accepted }
+
 // charge counts delta more bytes, which a protocol holds for the connection, against the budget.
 func (c *Conn) charge(delta int) {
 	if delta != 0 {

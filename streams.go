@@ -31,6 +31,7 @@ type streams struct {
 	writers []*Conn
 	writes  []transfer
 	lent    chunk  // stands for the bytes of a large Write during that call
+	framed  *chunk // holds what Config.Frame has returned, until that is queued
 	scratch []byte // for composing output that is written at once
 	staging []byte // for a piece of a file on its way out
 	pipe    *relayPipe

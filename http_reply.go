@@ -195,12 +195,24 @@ var errNotOffered = errors.New("ev: HTTP: the request does not offer that upgrad
 // [Conn.SetConfig] does. The header names the protocol in an Upgrade field; without one, it is
 // the client's first choice. If the request has not offered that protocol, or its body has not
 // been read, the client gets a 426 or a 400 instead, and Upgrade returns an error.
+//
+// With a Config from [WebSocket.Config], Upgrade makes that handshake, and the Config's OnOpen
+// follows. If it refuses the request, the error is a [*CloseError] with the status that it sent.
 func (w Reply) Upgrade(cfg *Config, header ...string) error {
-	call, c := w.unstarted("Reply.Upgrade"), w.s.conn
+	call := w.unstarted("Reply.Upgrade")
 	if call == nil {
 		return net.ErrClosed
 	}
-	status := 101
+	if cfg != nil {
+		if p, ok := cfg.Protocol.(*wsProtocol); ok {
+			return p.upgrade(w, &call.parser.httpHead, cfg, header)
+		}
+	}
+	return w.switchTo(cfg, header)
+}
+
+func (w Reply) switchTo(cfg *Config, header []string) error {
+	call, c, status := w.s.call, w.s.conn, 101
 	if call.parser.method == "CONNECT" {
 		status = 200
 	}

@@ -39,8 +39,16 @@ func rpcSessionOf(c *Conn) *rpcSession {
 	return s
 }
 
+// innerProtocol looks through a protocol that only carries messages, as WebSocket does.
+func innerProtocol(cfg *Config) any {
+	if carrier, ok := cfg.Protocol.(interface{ carried() any }); ok {
+		return carrier.carried()
+	}
+	return cfg.Protocol
+}
+
 func rpcMethodsOf(c *Conn) rpcMethods {
-	methods, ok := c.Config().Protocol.(*rpcMethods)
+	methods, ok := innerProtocol(c.Config()).(*rpcMethods)
 	if !ok {
 		panic("ev: the connection has no Config from RPC")
 	}

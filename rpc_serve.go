@@ -22,7 +22,7 @@ type rpcMethods map[string]func(c *Conn, params []byte, call *rpcCall)
 // The handler calls reply once, on the connection's loop, at once or later, with a result or
 // an error: see [RPCError]. For a notification it need not.
 func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P, reply func(R, error))) {
-	methods, ok := cfg.Protocol.(*rpcMethods)
+	methods, ok := innerProtocol(cfg).(*rpcMethods)
 	if !ok {
 		panic("ev: Handle needs a Config from RPC")
 	}

@@ -1,0 +1,194 @@
+package ev
+
+import (
+	"cmp"
+	"crypto/rand"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// This file carries out the opening handshake, for a client and in each of a server's ways.
+
+// Dial opens a WebSocket to a ws or wss URL, as [Loop.Dial] opens a connection: success is
+// OnOpen, failure is OnClose alone, and messages may be written meanwhile. A refusal is a
+// [*CloseError] with the HTTP status. Redirects are not followed.
+//
+// The header is names and values in turn. Of cfg, TLS is used only for wss, and the Dialer's
+// Timeout, where 0 means 30 s, limits the whole time until OnOpen. If Dial itself returns an
+// error, its arguments are invalid and no callback runs.
+func (ws WebSocket) Dial(l *Loop, url string, cfg *Config, header ...string) (*Conn, error) {
+	scheme, rest, _ := strings.Cut(url, "://")
+	scheme, known := map[string]string{"ws": "http", "wss": "https"}[strings.ToLower(scheme)]
+	if !known || strings.Contains(rest, "#") {
+		return nil, fmt.Errorf("ev: a WebSocket needs a ws or wss URL without a fragment: %w", os.ErrInvalid)
+	}
+	if err := ws.checkOffer(header); err != nil {
+		return nil, err
+	}
+	nonce := make([]byte, wsKeySize)
+	_, _ = rand.Read(nonce) // it never fails
+	key := base64.StdEncoding.EncodeToString(nonce)
+	x, err := newExchange(&Fetch{URL: scheme + "://" + rest, Header: append(ws.offer(key), header...)}, nil)
+	if err != nil {
+		return nil, err
+	}
+	cfg = ws.Config(cfg)
+	if secure := cfg.TLS; x.origin.secure {
+		cfg.TLS = cmp.Or(secure, new(tls.Config)).Clone()
+		cfg.TLS.NextProtos = []string{"http/1.1"}
+	} else {
+		cfg.TLS = nil
+	}
+	c := l.Dial("tcp", x.origin.address, cfg)
+	s := wsOf(c)
+	s.client, s.passage = true, &wsPassage{key: key, request: x.head}
+	timeout := defaultTimeouts.connect
+	if cfg.Dialer != nil {
+		timeout = cmp.Or(cfg.Dialer.Timeout, timeout)
+	}
+	s.passage.limitHandshake(c, timeout)
+	return c, nil
+}
+
+func (ws *WebSocket) checkOffer(header []string) error {
+	for i, name := range ws.Subprotocols {
+		if !isToken([]byte(name)) || slices.Contains(ws.Subprotocols[:i], name) {
+			return fmt.Errorf("ev: the subprotocol %q is not a token, or is repeated: %w", name, os.ErrInvalid)
+		}
+	}
+	for pair := range slices.Chunk(header, 2) {
+		if strings.HasPrefix(strings.ToLower(pair[0]), "sec-websocket-") {
+			return fmt.Errorf("ev: the field %s is the package's to write: %w", pair[0], os.ErrInvalid)
+		}
+	}
+	return nil
+}
+
+func (w *wsPassage) limitHandshake(c *Conn, timeout time.Duration) {
+	w.startTimer(c, timeout, func(*Timer) { c.Abort(fmt.Errorf("ev: WebSocket handshake: %w", os.ErrDeadlineExceeded)) })
+}
+
+// connected is the connection's OnOpen. After Reply.Upgrade, the handshake is done already.
+func (p *wsProtocol) connected(c *Conn) {
+	switch s := wsOf(c); {
+	case s.stage == wsAgreed:
+		p.open(c, s)
+	case s.client:
+		s.write(c, wsVerbatim, s.passage.takeRequest())
+	}
+}
+
+func (w *wsPassage) takeRequest() (request []byte) {
+	request, w.request = w.request, nil
+	return request
+}
+
+// holdEarly keeps a frame until the handshake is done. The request goes out in its place,
+// so that the connection knows that something has been written, which Close must wait for.
+func (s *wsState) holdEarly(c *Conn, head, body []byte) (request, _ []byte, err error) {
+	w := s.pass()
+	w.early = append(append(w.early, head...), body...)
+	c.charge(len(head) + len(body))
+	if int64(len(w.early)) > c.Config().maxBuffered() {
+		return nil, nil, fmt.Errorf("%w: more than MaxBuffered was written before the handshake was done", ErrOverflow)
+	}
+	return w.takeRequest(), nil, nil
+}
+
+// shake takes the head of the peer's request or response.
+func (p *wsProtocol) shake(c *Conn, s *wsState, data []byte, seen int) (size int, err error) {
+	parser := httpParser{responses: s.client}
+	size, _, err = parser.split(data, seen)
+	bad, malformed := errors.AsType[httpError](err)
+	switch interim := parser.status >= 100 && parser.status < 200 && parser.status != 101; {
+	case malformed && s.client:
+		return 0, wsViolation("a response with a " + bad.what)
+	case malformed:
+		return 0, s.refuse(c, &CloseError{bad.status, bad.what})
+	case size <= len("\r\n") || interim: // the head is still to come
+		s.pass().limitHandshake(c, wsRequestTimeout)
+		return size, nil
+	case s.client:
+		err = p.takeResponse(s, &parser.httpHead)
+	default:
+		err = p.takeRequest(c, s, &parser.httpHead)
+	}
+	if err == nil {
+		p.open(c, s)
+	}
+	return size, err
+}
+
+func (p *wsProtocol) takeResponse(s *wsState, response *httpHead) error {
+	terms, err := p.confirm(response, s.passage.key)
+	if err == nil {
+		s.agree(terms)
+	}
+	return err
+}
+
+func (p *wsProtocol) takeRequest(c *Conn, s *wsState, request *httpHead) error {
+	if refusal := p.refusal(request, c.Config().TLS != nil); refusal != nil {
+		return s.refuse(c, refusal)
+	}
+	fields, terms := p.agree(append(make([]string, 0, 10), "Connection", "Upgrade"), request.header)
+	s.respond(c, 101, fields, "")
+	s.agree(terms)
+	return nil
+}
+
+func (s *wsState) refuse(c *Conn, refusal *CloseError) error {
+	s.respond(c, refusal.Code, refusal.fields(), refusal.Reason+"\n")
+	return refusal
+}
+
+// respond writes a response whose body, if it has one, ends with the connection.
+func (s *wsState) respond(c *Conn, status int, fields []string, body string) {
+	b, _ := new(userFields).append(appendStatusLine(make([]byte, 0, 512), status), fields) // the fields are valid
+	b = append(appendDate(b, c.Loop().Now()), "\r\n"...)
+	s.write(c, wsVerbatim, append(b, body...))
+}
+
+// upgrade is Reply.Upgrade for a WebSocket.
+func (p *wsProtocol) upgrade(w Reply, request *httpHead, cfg *Config, header []string) error {
+	c := w.Conn()
+	if refusal := p.refusal(request, c.TLS() != nil); refusal != nil {
+		_ = w.Send(refusal.Code, []byte(refusal.Reason+"\n"), refusal.fields()...) // a failure closes the connection too
+		return refusal
+	}
+	fields, terms := p.agree(append(make([]string, 0, 12), header...), request.header)
+	err := w.switchTo(cfg, fields)
+	if err == nil {
+		wsOf(c).agree(terms)
+		c.openAgain()
+	}
+	return err
+}
+
+func (s *wsState) agree(terms wsTerms) {
+	s.stage, s.subprotocol, s.windowBits = wsAgreed, terms.subprotocol, terms.windowBits
+}
+
+// open sends what was written early, and calls the user's OnOpen unless they have closed already.
+func (p *wsProtocol) open(c *Conn, s *wsState) {
+	if w := s.passage; w != nil {
+		w.stopTimer()
+		s.write(c, wsVerbatim, w.early)
+		c.charge(-len(w.early))
+		if w.early = nil; w.closing {
+			c.SetOwing(false, false) // the close goes on
+			return
+		}
+		if !w.closeSent {
+			s.passage = nil
+		}
+	}
+	s.stage = wsOpen
+	s.notify(c, p.user.OnOpen)
+}

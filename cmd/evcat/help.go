@@ -7,6 +7,7 @@ Usage:
   evcat -l [flags] [HOST] PORT     listen, on every address unless HOST is given
   evcat -z [flags] HOST PORT...    scan ports, ranges (20-25) and lists (80,443)
   evcat -U [-l] [flags] PATH       use a unix socket
+  evcat [flags] ws[s]://HOST/PATH  speak WebSocket: each line is a message
 
 PORT is a number or a service name. Flags may be clustered (-lvp 1234, -w5) and
 may follow the operands.

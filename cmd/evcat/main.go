@@ -93,7 +93,7 @@ func (c *cat) start() error {
 	case c.listen:
 		return c.accept(cfg)
 	default:
-		c.dial(cfg)
+		return c.dial(cfg)
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ type options struct {
 	rate                      int           // 0 for none
 	tls                       tlsOptions
 
+	url        string // of a WebSocket, which also gives the host and the port
 	host       string // or the path of a unix socket
 	ports      []int  // one, unless scanning; a unix socket has port 0
 	sourceHost string
@@ -53,6 +54,9 @@ func parseArgs(args []string) (*options, error) {
 	o.tls.on = o.tls != tlsOptions{}
 	o.keep = o.keep || o.echo
 	if err := o.checkCombination(localPort != "", halfClose); err != nil {
+		return nil, err
+	}
+	if operands, err = o.parseURL(operands); err != nil {
 		return nil, err
 	}
 	return o, o.parseOperands(operands, localPort)

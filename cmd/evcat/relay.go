@@ -18,8 +18,9 @@ var errInterrupted = errors.New("interrupted")
 // A relay joins one connection at a time to stdin and stdout.
 type relay struct {
 	*cat
-	cfg  ev.Config
-	quit *ev.Timer
+	cfg   ev.Config
+	quit  *ev.Timer
+	write func(conn *ev.Conn, chunk []byte) // gets each chunk of stdin, and then an empty one
 	session
 }
 
@@ -43,6 +44,7 @@ func (c *cat) newRelay(cfg ev.Config, onOpen func(*ev.Conn)) *relay {
 	cfg.OnEOF = func(*ev.Conn) { r.receiveEOF() }
 	cfg.OnClose = func(_ *ev.Conn, reason error) { r.closed(reason) }
 	r.cfg = cfg
+	r.write = func(conn *ev.Conn, chunk []byte) { _, _ = conn.Write(chunk) } // a failure goes to OnClose
 	r.quit = c.loop.NewTimer(0, 0, func(*ev.Timer) { r.finish() })
 	c.out.onRoom = r.resume
 	return r
@@ -67,9 +69,10 @@ func (r *relay) send() {
 	case chunk != nil:
 		r.sentSome = true
 		r.quit.Stop()
-		_, _ = r.conn.Write(chunk) // a failure goes to OnClose
+		r.write(r.conn, chunk)
 	case err == io.EOF:
 		r.sentAll = true
+		r.write(r.conn, nil)
 		if !r.noShutdown || r.peerDone {
 			_ = r.conn.CloseWrite()
 		}

@@ -48,13 +48,19 @@ func (o *options) throttle(conn *ev.Conn) {
 }
 
 // dial relays one connection to the host.
-func (c *cat) dial(cfg ev.Config) {
+func (c *cat) dial(cfg ev.Config) (err error) {
 	r := c.newRelay(cfg, func(*ev.Conn) { c.sayConnected(c.ports[0]) })
-	conn := c.loop.Dial(c.network(), c.address(c.ports[0]), &r.cfg)
+	var conn *ev.Conn
+	if c.url == "" {
+		conn = c.loop.Dial(c.network(), c.address(c.ports[0]), &r.cfg)
+	} else if conn, err = r.dialWebSocket(); err != nil {
+		return err
+	}
 	c.stop = func() {
 		r.interrupt()
 		_ = conn.Close() // or cancels the dial
 	}
+	return nil
 }
 
 // accept relays the first client, or under -k each in turn.

@@ -1,5 +1,5 @@
-// Chat is one room for TCP clients, which send and get lines, and for browsers, which post
-// theirs and get server-sent events. A member that cannot keep up is dropped.
+// Chat is one room for TCP clients, which send and get lines, and for browsers, which send
+// and get WebSocket messages. A member that cannot keep up is dropped.
 //
 //	chat [TCP-ADDRESS [HTTP-ADDRESS]]
 package main
@@ -25,11 +25,11 @@ const (
 //go:embed page.html
 var page []byte
 
-// A room holds the way to deliver a line to each member.
-type room map[*ev.Conn]func(line []byte)
+// A room holds its members.
+type room map[*ev.Conn]bool
 
-func (r room) join(c *ev.Conn, deliver func(line []byte)) {
-	r[c] = deliver
+func (r room) join(c *ev.Conn) {
+	r[c] = true
 	r.broadcast("* %s joined", c.RemoteAddr())
 }
 
@@ -47,13 +47,13 @@ func (r room) say(c *ev.Conn, text []byte) {
 
 // broadcast may range over the room while members are dropped, as their OnClose comes later.
 func (r room) broadcast(format string, args ...any) {
-	line := fmt.Appendf(nil, format, args...)
-	for _, deliver := range r {
-		deliver(line)
+	line := fmt.Sprintf(format+"\n", args...)
+	for c := range r {
+		_, _ = c.WriteString(line) // a failure goes to leave
 	}
 }
 
-// printable keeps a member from starting a new line or event, or steering a terminal.
+// printable keeps a member from starting a new line, or steering a terminal.
 func printable(r rune) rune {
 	if unicode.IsControl(r) {
 		return ' '
@@ -61,25 +61,19 @@ func printable(r rune) rune {
 	return r
 }
 
-func (r room) openTCP(c *ev.Conn) {
-	r.join(c, func(line []byte) { _, _ = fmt.Fprintf(c, "%s\n", line) })
-}
-
-func (r room) serveHTTP(w ev.Reply, req *ev.Request) {
-	switch c := w.Conn(); req.Method + " " + string(req.Target) {
-	case "GET /":
-		_ = w.Send(200, page, "Content-Type", "text/html")
-	case "POST /say":
-		r.say(c, req.Body)
-		_ = w.Send(204, nil)
-	case "GET /events":
-		_ = w.Start(200, -1, "Content-Type", "text/event-stream", "Cache-Control", "no-store")
-		w.OnEOF(func() { c.Abort(nil) }) // the browser has gone
-		w.OnClose(func(reason error) { r.leave(c, reason) })
-		r.join(c, func(line []byte) { _, _ = fmt.Fprintf(w, "data: %s\n\n", line) })
-	default:
-		_ = w.Send(404, nil)
-	}
+// website serves the page, and the WebSocket that the page opens.
+func website(member *ev.Config) *ev.Config {
+	webSocket := ev.WebSocket{Compress: true}.Config(member)
+	return ev.HTTPServer(func(w ev.Reply, r *ev.Request) {
+		switch r.Method + " " + string(r.Target) {
+		case "GET /":
+			_ = w.Send(200, page, "Content-Type", "text/html")
+		case "GET /chat":
+			_ = w.Upgrade(webSocket)
+		default:
+			_ = w.Send(404, nil)
+		}
+	})
 }
 
 func main() {
@@ -87,15 +81,18 @@ func main() {
 	flag.Parse()
 	loop, r := ev.Default(), room{}
 	listen := func(address string, cfg *ev.Config) {
-		cfg.MaxMessage, cfg.MaxBuffered = maxLine, maxBacklog
 		server, err := loop.Listen("tcp", address, cfg)
 		if err != nil {
 			log.Fatal(err)
 		}
 		log.Println("listening on", server.Addr())
 	}
-	listen(cmp.Or(flag.Arg(0), "127.0.0.1:7001"), &ev.Config{Split: ev.Lines, OnOpen: r.openTCP, OnMessage: r.say, OnClose: r.leave})
-	listen(cmp.Or(flag.Arg(1), "127.0.0.1:8080"), ev.HTTPServer(r.serveHTTP))
+	member := &ev.Config{
+		Split: ev.Lines, OnOpen: r.join, OnMessage: r.say, OnClose: r.leave,
+		MaxMessage: maxLine, MaxBuffered: maxBacklog,
+	}
+	listen(cmp.Or(flag.Arg(0), "127.0.0.1:7001"), member)
+	listen(cmp.Or(flag.Arg(1), "127.0.0.1:8080"), website(member))
 	if err := loop.Run(ev.UntilDone); err != nil {
 		log.Fatal(err)
 	}

@@ -22,6 +22,7 @@ type row struct {
 type peer struct {
 	name, command string
 	line          string  // replaces the row's lines
+	load          string  // replaces the row's load
 	budget        float64 // a fixed figure in place of a command
 	target        float64 // the least ratio that ev should reach, if any
 	charted       bool
@@ -40,6 +41,8 @@ var (
 	gws       = peer{name: "gws", command: "peer gws"}
 	gorilla   = peer{name: "gorilla", command: "peer gorilla"}
 	haproxy   = peer{name: "haproxy", command: "peer haproxy"}
+	nbioWS    = peer{name: "nbio", command: "peer nbhttp"}
+	plainEcho = peer{name: "ev's plain echo", command: "serve", load: "-work echo"}
 	park      = peer{name: "floor park", command: "floor park"}
 	batch     = peer{name: "floor batch", command: "floor batch"}
 	libev     = peer{name: "libev (C)", command: "echo_libev"}
@@ -90,6 +93,14 @@ var headline = slices.Concat([]row{
 	served("relay, 1 MiB", "-work relay -c 4 -size 1048576", stdNet.by(within5), haproxy.by(2)),
 	served("udp, bursts of 32 x 1,200 B", "-work burst -c 8 -size 1200", stdNet.by(3.5), netTuned),
 	served("dial", "-work dial", dialer.by(1.1)).on("client ev"),
+	served("websocket", "-work ws", gws.by(1.6).chart(), gorilla.by(1.5), nbioWS, plainEcho.by(within5)),
+	served("websocket, depth 16", "-work ws -depth 16", gws.by(12), gorilla, nbioWS),
+	served("websocket, 16 KiB", "-work ws -c 64 -size 16384", gws.by(1.35), gorilla, nbioWS),
+	served("websocket, 16 KiB of text", "-work ws -c 64 -size 16384 -text", gws.by(1.35)),
+	served("websocket, 4,000 TLS connections", "-work wss -c 4000", gws.by(1.45)).lasting(2),
+	served("websocket, broadcast to 5,000", "-work ws-broadcast -c 5000", gws.by(1.8)),
+	served("websocket, memory, 10,000 connections", "-work ws -c 10000", peer{name: "the budget", budget: 450}.by(1), nbioWS, gws).reading(memory, "B"),
+	served("websocket, memory, 4,000 TLS connections", "-work wss -c 4000", gws.by(3)).lasting(2).reading(memory, "B"),
 	served("memory, 10,000 connections", "-c 10000", gnet.by(1.5).chart(), evio, stdNet).lasting(2).reading(memory, "B"),
 	served("memory, 1,000 TLS connections", "-work tls -c 1000", stdNet.by(2).chart()).reading(memory, "B"),
 	served("memory, 3,000 relayed pairs", "-work relay -c 3000", peer{name: "the budget", budget: 1200}.by(1), haproxy).reading(memory, "B"),

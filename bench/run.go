@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"log"
@@ -87,6 +88,7 @@ func (run *runner) figure(r row, side peer) (float64, error) {
 	if side.command == "" {
 		return side.budget, nil
 	}
+	r.load = cmp.Or(side.load, r.load)
 	args, err := run.commandLine(r, side.command)
 	if err != nil {
 		return 0, err

@@ -28,6 +28,13 @@ var works = map[string]func() *ev.Config{
 	"upload":    func() *ev.Config { return ev.HTTPServer(upload) },
 	"broadcast": broadcast,
 	"relay":     relay,
+
+	"ws": func() *ev.Config { return ev.WebSocket{}.Config(&ev.Config{OnMessage: echoWithType}) },
+	"wss": func() *ev.Config {
+		return ev.WebSocket{}.Config(&ev.Config{TLS: harness.ServerTLS(), OnMessage: echoWithType})
+	},
+	"ws-broadcast": broadcastToWebSockets,
+
 	"workers": func() *ev.Config {
 		return &ev.Config{Workers: harness.Must(ev.NewGroup(2, ev.Options{})), OnMessage: echo}
 	},
@@ -36,6 +43,12 @@ var works = map[string]func() *ev.Config{
 func echo(c *ev.Conn, msg []byte) { _, _ = c.Write(msg) }
 
 func echoFrame(c *ev.Conn, msg []byte) { _ = c.WriteFrame(msg) }
+
+func echoWithType(c *ev.Conn, msg []byte) {
+	_, isBinary := c.WebSocket()
+	c.SetBinary(isBinary)
+	_, _ = c.Write(msg)
+}
 
 func echoLine(c *ev.Conn, msg []byte) {
 	_, _ = c.Write(msg)
@@ -66,18 +79,33 @@ func relay() *ev.Config {
 	return &ev.Config{OnOpen: func(c *ev.Conn) { ev.Relay(c, c.Loop().Dial("tcp", upstream, nil)) }}
 }
 
+// room returns a Config that keeps its open connections in members.
+func room(members map[*ev.Conn]bool, onMessage func(*ev.Conn, []byte)) *ev.Config {
+	return &ev.Config{
+		Split:     ev.Frames,
+		OnOpen:    func(c *ev.Conn) { members[c] = true },
+		OnClose:   func(c *ev.Conn, _ error) { delete(members, c) },
+		OnMessage: onMessage,
+	}
+}
+
 func broadcast() *ev.Config {
 	members := map[*ev.Conn]bool{}
-	return &ev.Config{
-		Split:   ev.Frames,
-		OnOpen:  func(c *ev.Conn) { members[c] = true },
-		OnClose: func(c *ev.Conn, _ error) { delete(members, c) },
-		OnMessage: func(_ *ev.Conn, msg []byte) {
-			for c := range members {
-				_ = c.WriteFrame(msg)
-			}
-		},
-	}
+	return room(members, func(_ *ev.Conn, msg []byte) {
+		for c := range members {
+			_ = c.WriteFrame(msg)
+		}
+	})
+}
+
+func broadcastToWebSockets() *ev.Config {
+	members := map[*ev.Conn]bool{}
+	return ev.WebSocket{}.Config(room(members, func(_ *ev.Conn, msg []byte) {
+		shared := string(msg)
+		for c := range members {
+			_, _ = c.WriteString(shared)
+		}
+	}))
 }
 
 var greeting = []byte(harness.Greeting)

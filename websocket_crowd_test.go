@@ -195,7 +195,9 @@ func TestWebSocketCarriesRPC(t *testing.T) {
 		Handle(methods, "wait", func(_ *Conn, _ any, reply func(string, error)) { answer = reply })
 		server := serve(WebSocket{}.Config(methods))
 
-		c, err := WebSocket{}.Dial(r.Loop, wsURL("ws", server.Addr()), RPC())
+		caller := RPC()
+		caller.Linger = -1 // it will close while the server owes it a reply
+		c, err := WebSocket{}.Dial(r.Loop, wsURL("ws", server.Addr()), caller)
 		check(r.t, err)
 		var sum int
 		check(r.t, r.start(func() (err error) { sum, err = Await[int](context.Background(), c, "add", []int{1, 2}); return err })())

@@ -157,9 +157,12 @@ func (c *Conn) isQuiet() bool {
 // isClosing reports whether Close has been called, after which nothing can be dialed.
 func (l *Loop) isClosing() bool { return l.closing }
 
+// shield calls fn, and logs a panic in it.
+func (l *Loop) shield(fn func()) { l.streams().shield(fn) }
+
 // soon has the loop call fn, unless it is closed. A panic in fn is logged.
 func (l *Loop) soon(fn func()) {
-	_ = l.Post(func() { l.streams().shield(fn) }) // a closed loop has failed what was waiting
+	_ = l.Post(func() { l.shield(fn) }) // a closed loop has failed what was waiting
 }
 
 // whenDone calls fn on the loop once ctx has ended. After stop, one call may still be on its way.

@@ -15,6 +15,14 @@ import (
 // An rpcCallback gets a result, which is valid only during the call, or an error.
 type rpcCallback func(result json.RawMessage, err error)
 
+// rpcIDs outlast a SetConfig, because responses to the calls that were made before it may still come.
+type rpcIDs struct {
+	lastID uint64
+	// An error without an id may also be about a notification, or about a call that was given up.
+	// That doubt lasts until the peer has answered this call or a later one. It is 0 if there is none.
+	inDoubtUntil uint64
+}
+
 // Invoke calls a method over a connection with a Config from [RPC], which need not be open
 // yet. The params must encode as a JSON object or array, or be nil. Any number of calls may
 // be in flight. The result is decoded as [Handle] decodes params.
@@ -26,6 +34,7 @@ func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
+	mustSpeakRPC(c)
 	var stop func()
 	s := rpcSessionOf(c)
 	id, err := s.call(request, func(result json.RawMessage, err error) {
@@ -40,7 +49,7 @@ func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done
 
 // Await must not be called on a loop: it is [Invoke] for any other goroutine, and waits.
 func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, error) {
-	return decodeResult[R](await(ctx, c, method, params)) // here, to spare the loop
+	return decodeResult[R](await(ctx, c, method, params)) // decoding here keeps that work off the loop
 }
 
 func await(ctx context.Context, c *Conn, method string, params any) (json.RawMessage, error) {
@@ -48,17 +57,17 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	var call struct { // the loop's, until finished
-		id     uint64
-		result json.RawMessage
-		err    error
+	mustSpeakRPC(c)
+	var call struct { // only the loop uses this until finished is closed
+		session *rpcSession
+		id      uint64
+		result  json.RawMessage
+		err     error
 	}
-	rpcMethodsOf(c) // so that a wrong Config panics here, and not on the loop
-	var s *rpcSession
 	finished := make(chan struct{})
 	err = c.Loop().Post(func() {
-		s = rpcSessionOf(c)
-		call.id, call.err = s.call(request, func(result json.RawMessage, err error) {
+		call.session = rpcSessionOf(c)
+		call.id, call.err = call.session.call(request, func(result json.RawMessage, err error) {
 			call.result, call.err = bytes.Clone(result), err
 			close(finished)
 		})
@@ -73,7 +82,7 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 	case <-finished:
 		return call.result, call.err
 	case <-ctx.Done():
-		_ = c.Loop().Post(func() { s.giveUp(call.id, ctx.Err()) }) // a closed loop has dropped it
+		_ = c.Loop().Post(func() { call.session.giveUp(call.id, ctx.Err()) }) // a closed loop has ended the call
 		return nil, ctx.Err()
 	}
 }
@@ -82,6 +91,7 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 func Notify(c *Conn, method string, params any) error {
 	request, err := encodeRequest(method, params)
 	if err == nil {
+		mustSpeakRPC(c)
 		s := rpcSessionOf(c)
 		s.inDoubtUntil = s.lastID + 1
 		_, err = c.Write(append(request, "}\n"...))
@@ -97,7 +107,7 @@ func decodeResult[R any](text []byte, err error) (result R, _ error) {
 }
 
 func (s *rpcSession) call(request []byte, done rpcCallback) (id uint64, err error) {
-	if s.deaf {
+	if s.deaf || s.methods == nil { // a SetConfig may have overtaken Await
 		return 0, net.ErrClosed
 	}
 	s.lastID++
@@ -109,10 +119,11 @@ func (s *rpcSession) call(request []byte, done rpcCallback) (id uint64, err erro
 		s.waiting = map[uint64]rpcCallback{}
 	}
 	s.waiting[s.lastID] = done
+	s.update()
 	return s.lastID, nil
 }
 
-// settle takes a response. It is never answered, or two ends could go on for ever.
+// settle takes a response. Even a bad one is not answered, or two ends could trade errors for ever.
 func (s *rpcSession) settle(m *rpcMessage) {
 	id, err := callNumber(m.id), m.outcome()
 	if isAbsent(m.id) && err != nil {
@@ -150,14 +161,14 @@ func (s *rpcSession) giveUp(id uint64, cause error) {
 func (s *rpcSession) complete(id uint64, result json.RawMessage, err error) {
 	if done, ok := s.waiting[id]; ok {
 		delete(s.waiting, id)
+		defer s.update() // also after a panic that the connection survives
 		done(result, err)
-		s.closeWhenAnswered(s.leaving)
 	}
 }
 
 func (s *rpcSession) failCalls(reason error) {
 	s.deaf = true
 	for _, id := range slices.Sorted(maps.Keys(s.waiting)) {
-		s.conn.streams().shield(func() { s.complete(id, nil, closedBy(reason)) }) // one panic must not strand the rest
+		s.conn.Loop().shield(func() { s.complete(id, nil, closedBy(reason)) }) // a panic in one callback must not cost the others theirs
 	}
 }

@@ -43,12 +43,20 @@ func (e *RPCError) because(cause error) *RPCError {
 // byteOrderMark begins the text that some writers of .NET send. RFC 8259 lets a reader ignore it.
 const byteOrderMark = "\uFEFF"
 
+func trimMessage(text []byte) []byte {
+	return bytes.Trim(bytes.TrimPrefix(text, []byte(byteOrderMark)), " \t\r\n")
+}
+
 // An rpcMessage is a request or a response. Its members are JSON within the input, or nil.
-type rpcMessage struct{ version, id, method, params, result, failure []byte }
+type rpcMessage struct {
+	version, id, method, params, result, failure []byte
+
+	size int // of its whole text
+}
 
 // parseMessage takes valid JSON. A value that is not an object has no members.
 func parseMessage(text []byte) (m rpcMessage) {
-	if text[0] != '{' {
+	if m.size = len(text); text[0] != '{' {
 		return m
 	}
 	for key, rest := cutValue(text[1:]); len(key) > 0; key, rest = cutValue(rest) {
@@ -137,7 +145,7 @@ func decodeParams[P any](text []byte) (params P, err error) {
 	return none, nil
 }
 
-// encodeRequest returns a request that lacks its id and its end.
+// encodeRequest returns the start of a request, to which the caller adds any id and the closing brace.
 func encodeRequest(method string, params any) ([]byte, error) {
 	name, _ := json.Marshal(method)
 	value, err := json.Marshal(params)

@@ -1,11 +1,13 @@
 package ev
 
-import "fmt"
+import (
+	"fmt"
+	"runtime"
+)
 
 const (
-	maxCallsInFlight = 1 << 16
-	maxBatchEntries  = 1 << 16
-	maxID            = 1 << 10
+	maxBatchEntries = 1 << 16
+	maxID           = 1 << 10
 
 	// An entry of two bytes draws an error of eighty, so a batch may have only a few entries
 	// that are too short to be a message.
@@ -13,20 +15,26 @@ const (
 	shortestMessage = len(`{"jsonrpc":"2.0","method":""}`)
 )
 
-type rpcMethods map[string]func(c *Conn, params []byte, call *rpcCall)
+type rpcMethods map[string]rpcMethod
+
+type rpcMethod struct {
+	serve func(c *Conn, params []byte, call *rpcCall)
+	habit *rpcHabit
+}
 
 // Handle registers a method in a Config from [RPC], before that is in use. The params are
 // decoded into P: a struct or map for named ones, a slice or array for positional ones, by
 // the rules of [encoding/json.Unmarshal]. An array needs exactly its number of params.
 //
 // The handler calls reply once, on the connection's loop, at once or later, with a result or
-// an error: see [RPCError]. For a notification it need not.
+// an error: see [RPCError]. For a notification it need not. But a handler that finishes its
+// notifications later should call reply then, so that a peer which sends them faster is held back.
 func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P, reply func(R, error))) {
-	methods, ok := innerProtocol(cfg).(*rpcMethods)
-	if !ok {
+	methods := rpcMethodsOf(cfg)
+	if methods == nil {
 		panic("ev: Handle needs a Config from RPC")
 	}
-	(*methods)[method] = func(c *Conn, text []byte, call *rpcCall) {
+	serve := func(c *Conn, text []byte, call *rpcCall) {
 		params, err := decodeParams[P](text)
 		if err != nil {
 			call.answer(nil, errInvalidParams.because(err))
@@ -34,6 +42,7 @@ func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P
 		}
 		handler(c, params, func(result R, err error) { call.answer(result, err) })
 	}
+	methods[method] = rpcMethod{serve, new(rpcHabit)}
 }
 
 func (s *rpcSession) serve(m *rpcMessage, batch *rpcBatch) {
@@ -46,14 +55,31 @@ func (s *rpcSession) serve(m *rpcMessage, batch *rpcBatch) {
 		s.refuse(nil, batch, errInvalidRequest)
 	case string(version) != "2.0" || !isString || !isAbsent(m.params) && !isStructured(m.params):
 		s.refuse(m.id, batch, errInvalidRequest)
-	case method == nil:
+	case method.serve == nil:
 		s.newCall(m.id, batch).answer(nil, errNoMethod)
-	case s.owed >= maxCallsInFlight && m.id != nil:
+	case s.hasRoomFor(leastRequestWeight):
+		s.dispatch(method, m, batch)
+	case m.id != nil:
 		s.refuse(m.id, batch, errTooManyCalls)
-	default:
-		method(s.conn, m.params, s.newCall(m.id, batch))
-		s.closeWhenAnswered(s.leaving)
+	default: // there is no way to refuse a notification, and to drop it in silence would hide the loss
+		s.overflow("the open RPC requests")
 	}
+}
+
+func (s *rpcSession) dispatch(method rpcMethod, m *rpcMessage, batch *rpcBatch) {
+	call := s.newCall(m.id, batch)
+	call.weight = max(m.size, leastRequestWeight)
+	s.load.bytes += call.weight
+	method.serve(s.conn, m.params, call)
+	if m.id == nil && !call.done {
+		s.followNotification(call, method.habit)
+	}
+}
+
+func (s *rpcSession) overflow(what string) {
+	err := fmt.Errorf("%w: %s take more than MaxBuffered", ErrOverflow, what)
+	s.conn.warn("ev: too much is owed to an RPC peer", err)
+	s.conn.Abort(err)
 }
 
 // An rpcBatch gathers the responses to a batch of requests.
@@ -68,8 +94,8 @@ func (s *rpcSession) receiveBatch(text []byte) {
 		s.refuse(nil, nil, refusal)
 		return
 	}
-	batch := &rpcBatch{owed: 1} // for this loop, so that the first answer is not taken for the last
-	s.owed++
+	batch := new(rpcBatch)
+	s.owe(batch) // until all entries are served, so that an early answer is not taken for the last
 	for i := 0; i < len(entries) && s.conn.takesInput(); i++ {
 		s.receive(entries[i], batch)
 	}
@@ -99,23 +125,34 @@ func splitBatch(text []byte) (entries [][]byte, refusal *RPCError) {
 
 // An rpcCall is a request from the peer.
 type rpcCall struct {
-	session *rpcSession
-	id      []byte // empty for a notification
-	batch   *rpcBatch
-	done    bool
-	short   [16]byte // holds most ids
+	session   *rpcSession
+	id        []byte // empty for a notification
+	batch     *rpcBatch
+	weight    int             // what it adds to the session's load
+	ifDropped runtime.Cleanup // of a notification that is followed
+	done      bool
+	short     [16]byte // holds most ids without another allocation
 }
 
 func (s *rpcSession) newCall(id []byte, batch *rpcBatch) *rpcCall {
 	call := &rpcCall{session: s, batch: batch}
 	call.id = append(call.short[:0], id...)
 	if len(id) > 0 {
-		s.owed++
-		if batch != nil {
-			batch.owed++
-		}
+		s.owe(batch)
+		s.load.briskCalls++
 	}
 	return call
+}
+
+// owe comes before the handler runs, so that a Close in the handler has the last word.
+func (s *rpcSession) owe(batch *rpcBatch) {
+	s.owed++
+	if batch != nil {
+		batch.owed++
+	}
+	if !s.released {
+		s.setOwing(true, s.holding)
+	}
 }
 
 // refuse answers a request with an error, even if it has no id.
@@ -131,36 +168,46 @@ func (call *rpcCall) answer(result any, err error) {
 		panic("ev: an RPC was answered twice")
 	}
 	call.done = true
+	s := call.session
+	s.load.bytes -= call.weight
 	if len(call.id) == 0 {
-		return
+		call.ifDropped.Stop()
+	} else {
+		call.respond(encodeOutcome(result, err))
+		s.answered(call.batch)
 	}
-	member, value := encodeOutcome(result, err)
+	s.update()
+}
+
+func (call *rpcCall) respond(member string, value []byte) {
 	s, batch := call.session, call.batch
+	s.load.noteResult(len(value))
 	appendResponse := func(b []byte) []byte {
 		b = append(append(append(b, `{"jsonrpc":"2.0",`...), member...), value...)
 		return append(append(append(b, `,"id":`...), call.id...), '}')
 	}
-	if batch == nil {
-		_ = s.conn.writeScratch(append(appendResponse(s.conn.scratch()), '\n'))
-	} else if int64(s.conn.Buffered()+s.batched+len(value)) > s.conn.Config().maxBuffered() {
-		s.conn.overflow("the responses to a batch are larger than MaxBuffered")
-	} else {
+	switch {
+	case batch == nil:
+		_ = s.conn.writeScratch(append(appendResponse(s.conn.scratch()), '\n')) // a failure closes the connection
+	case !s.conn.takesInput(): // the batch can no longer be sent
+	case s.hasRoomFor(len(value)):
 		before := len(batch.responses)
 		batch.responses = appendResponse(append(batch.responses, ','))
-		s.batched += len(batch.responses) - before
+		s.load.bytes += len(batch.responses) - before
+	default:
+		s.overflow("the responses to RPC batches")
 	}
-	s.answered(batch)
 }
 
+// answered undoes owe, and sends a batch's responses once it has them all.
 func (s *rpcSession) answered(batch *rpcBatch) {
 	s.owed--
-	if batch != nil {
-		batch.owed--
-		if batch.owed == 0 && len(batch.responses) > 0 {
-			s.batched -= len(batch.responses)
-			batch.responses[0] = '['
-			_, _ = s.conn.Write(append(batch.responses, "]\n"...)) // a failure closes the connection
-		}
+	if batch == nil {
+		return
 	}
-	s.closeWhenAnswered(s.leaving)
+	if batch.owed--; batch.owed == 0 && len(batch.responses) > 0 {
+		s.load.bytes -= len(batch.responses)
+		batch.responses[0] = '['
+		_, _ = s.conn.Write(append(batch.responses, "]\n"...)) // a failure closes the connection
+	}
 }

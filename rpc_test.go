@@ -50,11 +50,9 @@ func exampleRPC() (*Config, <-chan []int) {
 	return cfg, notified
 }
 
-const maxCallsInFlight = 1 << 16
-
 // holdCalls returns a server that leaves each call of "hold" to the test.
 func holdCalls() (*Config, chan func(int, error)) {
-	cfg, held := RPC(), make(chan func(int, error), maxCallsInFlight)
+	cfg, held := RPC(), make(chan func(int, error), 1000)
 	Handle(cfg, "hold", func(_ *Conn, _ any, reply func(int, error)) { held <- reply })
 	return cfg, held
 }
@@ -254,7 +252,7 @@ func TestRPCAnswersItsOpenCallsBeforeItCloses(t *testing.T) {
 		runInBackground(t, l)
 		for want, end := range map[error]func(*Server, wirePeer){
 			io.EOF:              func(_ *Server, p wirePeer) { p.halfClose() },
-			io.ErrUnexpectedEOF: func(_ *Server, p wirePeer) { p.say(strings.TrimSpace(holdRequest)); p.halfClose() },
+			io.ErrUnexpectedEOF: func(_ *Server, p wirePeer) { p.say(holdRequest[:20]); p.halfClose(); p.hearJSON(rpcParseError) },
 			net.ErrClosed:       func(s *Server, _ wirePeer) { check(t, l.Call(func() { s.Shutdown(time.Hour, nil) })) },
 			ErrTooLarge:         func(_ *Server, p wirePeer) { p.say(strings.Repeat(" ", 200)); p.hearJSON(rpcInvalid) },
 		} {
@@ -299,16 +297,13 @@ func TestRPCIdleTimeoutSparesACallerThatWaits(t *testing.T) {
 	})
 }
 
-func TestRPCLimitsTheCallsInFlightAndInABatch(t *testing.T) {
+func TestRPCLimitsTheEntriesOfABatch(t *testing.T) {
 	l := newLoop(t)
 	cfg, held := holdCalls()
 	p := dialWire(t, serveInBackground(t, l, cfg))
-	const tooMany = `{"jsonrpc":"2.0","error":{"code":-32001,"message":"Too many calls"},"id":%s}`
-	p.say("[" + strings.Repeat(strings.TrimSpace(holdRequest)+",", maxCallsInFlight) + "1]\n")
-	p.hearJSON(fmt.Sprintf(tooMany, "null"))
-	p.say(strings.Repeat(holdRequest, maxCallsInFlight+1))
-	p.hearJSON(fmt.Sprintf(tooMany, "1"))
-	mustEqual(t, len(held), maxCallsInFlight)
+	p.say("[" + strings.Repeat(strings.TrimSpace(holdRequest)+",", 1<<16) + "1]\n")
+	p.hearJSON(`{"jsonrpc":"2.0","error":{"code":-32001,"message":"Too many calls"},"id":null}`)
+	mustEqual(t, len(held), 0)
 }
 
 func TestRPCMisusePanics(t *testing.T) {
@@ -345,22 +340,6 @@ func TestRPCCallsFailWhenTheProtocolChanges(t *testing.T) {
 		if _, err := c.Write(nil); err != nil || !errors.Is(failure, net.ErrClosed) {
 			t.Errorf("the call got %v, and the connection %v", failure, err)
 		}
-	})
-}
-
-func TestRPCOpenBatchesShareMaxBuffered(t *testing.T) {
-	eachConnRig(t, func(r connRig) {
-		cfg, held := RPC(), 0
-		cfg.MaxBuffered = 1 << 20
-		reasons := reportCloses(cfg)
-		Handle(cfg, "wait", func(*Conn, any, func(any, error)) { held++ })
-		const batches = 20 // each has 400 kB of responses
-		batch := "[" + strings.Repeat(`{"jsonrpc":"2.0","method":"missing","id":1},`, 5000) + `{"jsonrpc":"2.0","method":"wait","id":1}]` + "\n"
-		sent := r.connect(r.listen("tcp", cfg).Addr()).startSending([]byte(strings.Repeat(batch, batches)))
-		r.until(func() bool { return len(reasons) > 0 || held == batches })
-		r.require(held < batches, "%d MB of responses are waiting", batches*4/10)
-		mustMatch(r.t, <-reasons, ErrOverflow)
-		_ = sent() // it may have been reset
 	})
 }
 

@@ -120,3 +120,25 @@ func TestRPCCloseInAHandlerWaitsForNoReplyAndEndsItsBatch(t *testing.T) {
 		mustEqual(t, len(*held), 0)
 	})
 }
+
+func TestRPCOverWebSocketCompletesTheClosingHandshakeAfterAShutdown(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		cfg, held := keepRPCReplies()
+		reasons := reportCloses(cfg)
+		server := r.listen("tcp", WebSocket{}.Config(cfg))
+		peer := r.join(server)
+		peer.sends(textFrame(holdRequest))
+		r.until(func() bool { return len(*held) == 1 })
+		server.Shutdown(-1, nil)
+		r.settle()
+		(*held)[0](1, nil)
+		peer.next()
+		peer.getsClose(1001)
+		peer.sends(closeFrame(1001, ""))
+		peer.halfClose()
+		r.until(func() bool { return len(reasons) > 0 })
+		reason := <-reasons
+		status, _ := errors.AsType[*CloseError](reason)
+		r.require(status != nil && status.Code == 1001, "closed with %v", reason)
+	})
+}

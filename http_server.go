@@ -116,7 +116,8 @@ func (s *httpSession) input(data []byte, seen int) (int, error) {
 
 func (s *httpSession) takeHead(head []byte) error {
 	call, p := s.call, &s.call.parser
-	call.request = Request{Method: p.method, Target: p.target, Header: p.header}
+	r := &call.request // it points into the input, so a -race build spoils it after onHeader
+	r.Method, r.Target, r.Header = p.method, p.target, p.header
 	if err := p.take(head); err != nil {
 		return err
 	}
@@ -134,7 +135,7 @@ func (s *httpSession) takeHead(head []byte) error {
 	} else {
 		call.phase = deciding
 		s.conn.SetOwing(true, false)
-		if !s.lend(func() { s.server.onHeader(s.reply(), &call.request) }) {
+		if !s.lend(func() { s.server.onHeader(s.reply(), r) }) {
 			return nil
 		}
 	}
@@ -222,8 +223,9 @@ func (s *httpSession) deliver() {
 			call.onBody(p.body, true)
 			return
 		}
-		call.request = Request{Method: p.method, Target: p.target, Header: p.header, Body: p.body}
-		s.server.handler(s.reply(), &call.request)
+		r := &call.request
+		r.Method, r.Target, r.Header, r.Body = p.method, p.target, p.header, p.body
+		s.server.handler(s.reply(), r)
 	})
 	if unanswered {
 		call.shrink(s.conn)

@@ -45,3 +45,17 @@ func (l *Loop) closeBackend() {
 		l.ring.close()
 	}
 }
+
+// A loop that never sleeps lets other goroutines run this often. Such a turn is called a breath.
+const longestBreath = time.Millisecond
+
+// outOfBreath reports whether the loop has kept its thread long enough to owe the
+// program's other goroutines a turn. The backend then gives it.
+func (l *Loop) outOfBreath() bool {
+	l.breathed = min(l.breathed, l.now)
+	if l.now-l.breathed < longestBreath {
+		return false
+	}
+	l.breathed = never
+	return true
+}

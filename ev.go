@@ -50,7 +50,7 @@ type Loop struct {
 	later    queue
 
 	timers     wheel
-	unstamped  *block // started since the clock was last read
+	unstamped  *block // the timers that were started since the clock was last read
 	timerOrder uint32
 
 	hooks [hookLists]list.List
@@ -59,11 +59,11 @@ type Loop struct {
 	wallClock func() time.Time
 	now       time.Duration
 	wallNow   time.Time     // zero until Now is asked in this iteration
-	breathed  time.Duration // when other goroutines last had a turn; never: during the last poll
+	breathed  time.Duration // when other goroutines last had a turn, or never if that was in the last poll
 
 	refs     int   // referenced watchers, and holds
-	depth    int   // nested Runs
-	breaking Scope // a set
+	depth    int   // how many Runs are under way, one inside the other
+	breaking Scope // the scopes that Break has asked for
 	closing  bool
 	dropped  bool // teardown has begun, by dropping what was pending
 	closed   bool
@@ -96,8 +96,6 @@ const (
 	shortestWait = 100 * time.Microsecond
 	// A longer timeout would overflow some system call.
 	longestWait = 24 * time.Hour
-	// A loop that never sleeps lets other goroutines run this often.
-	longestBreath = time.Millisecond
 	// An iteration whose callbacks take this long is logged.
 	longestWork = time.Second
 	// Posted functions that keep posting cannot hold up Close for longer than this.
@@ -141,7 +139,7 @@ type Mode uint8
 // The modes of [Loop.Run].
 const (
 	UntilDone Mode = iota // when nothing is left to wait for
-	Forever               // never: it stays for what other goroutines post
+	Forever               // never, since other goroutines may still post
 	Once                  // after one iteration, which may block and may run no callback
 	NoWait                // after one iteration that does not block
 )
@@ -164,7 +162,7 @@ func (l *Loop) Run(mode Mode) error {
 	}
 	defer l.leave(l.enter())
 	single := mode == Once || mode == NoWait
-	hasWork := mode == Once && l.occupied != 0 // what is pending is the event that it would wait for
+	hasWork := mode == Once && l.occupied != 0 // Once does not wait if a callback is due already
 	mayBlock := mode != NoWait && !hasWork
 	l.invokePending()
 	for l.breaking == 0 {
@@ -202,7 +200,7 @@ func (l *Loop) iterate(mayBlock, stay bool) error {
 	return nil
 }
 
-// enter begins a Run. It sets aside, for leave, the Break that an outer Run has pending.
+// enter begins a Run. A Break that is meant for an outer Run is returned, for leave to put back.
 func (l *Loop) enter() (outer Scope) {
 	l.owner.claim()
 	l.depth++
@@ -255,24 +253,13 @@ func (l *Loop) waitTime(mayBlock bool) time.Duration {
 }
 
 func (l *Loop) poll(wait time.Duration) error {
-	if ear := &l.mail.ear; !ear.Active() { // killed: nothing could wake the loop
+	if ear := &l.mail.ear; !ear.Active() { // the backend has refused it, so nothing could wake the loop
 		ear.Start() // for the next Run to try again
 		return errors.New("ev: the backend cannot watch the loop's own descriptor")
 	}
 	wait = l.mail.beginPoll(l.now, wait)
 	defer l.mail.endPoll()
 	return l.backend.poll(wait)
-}
-
-// outOfBreath reports whether the loop has kept its thread long enough to owe the
-// program's other goroutines a turn. The backend then gives it.
-func (l *Loop) outOfBreath() bool {
-	l.breathed = min(l.breathed, l.now)
-	if l.now-l.breathed < longestBreath {
-		return false
-	}
-	l.breathed = never
-	return true
 }
 
 // endWork reads the clock after an iteration's callbacks, and tells if they have blocked the loop.
@@ -320,7 +307,7 @@ const (
 	BreakNow                   // the innermost Run, after this callback; the rest stay pending
 )
 
-// Break makes Run return. Outside Run it does nothing, so other goroutines post it.
+// Break makes Run return. Outside Run it does nothing. Other goroutines must call it inside Post.
 func (l *Loop) Break(s Scope) {
 	l.checkOwner("Loop.Break")
 	if l.depth > 0 {
@@ -331,8 +318,8 @@ func (l *Loop) Break(s Scope) {
 // Close closes the loop's servers, connections and UDP sockets as [Server.Close] does, runs
 // the [Cleanup] hooks and every function that Post has accepted, and frees the loop's own
 // descriptors, but not those of [IO] watchers. Watchers' callbacks that were due are dropped.
-// Called from a callback, it ends every Run after that iteration, and does this as the last
-// one returns. Closing again does nothing. The error is always nil.
+// Called from a callback, it ends every Run after that iteration, and the closing happens as the
+// outermost Run returns. Closing again does nothing. The error is always nil.
 func (l *Loop) Close() error {
 	l.checkOwner("Loop.Close")
 	l.closing = true
@@ -356,7 +343,7 @@ func (l *Loop) teardown() {
 		l.owner.resign()
 	}()
 	l.updateClock()
-	if !l.dropped { // from here on, what is pending is teardown's own
+	if !l.dropped { // a second attempt must keep what the first has queued
 		l.dropped = true
 		l.dropPending()
 	}
@@ -381,7 +368,7 @@ func (l *Loop) teardown() {
 type Stats struct {
 	Backend     string // "io_uring", "epoll" or "poll"
 	Supports    Events // which of Edge and Hangup the backend has in full
-	Iterations  uint64 // since New, as are the peaks
+	Iterations  uint64 // counted since New, like the two peaks
 	Active      int    // watchers that are started
 	Pending     int    // watchers whose callback is due
 	PeakActive  int

@@ -30,7 +30,7 @@ const (
 	// OneShot stops the watcher just before its callback.
 	OneShot
 
-	severed // the kernel's ERR or HUP: lets a descriptor be watched for those alone
+	severed // the descriptor has failed or has ended both ways; it can be watched for that alone
 
 	conditions = Read | Write | Hangup | severed
 )

@@ -72,7 +72,10 @@ func replySource(control []byte) (local netip.Addr) {
 			// Spec_dst is the interface's own address, even for a broadcast.
 			return netip.AddrFrom4((*unix.Inet4Pktinfo)(unsafe.Pointer(&data[0])).Spec_dst)
 		case h.Level == unix.SOL_IPV6 && h.Type == unix.IPV6_PKTINFO && len(data) == unix.SizeofInet6Pktinfo:
-			if addr := netip.AddrFrom16([16]byte(data)); !addr.IsMulticast() && !addr.Is4In6() {
+			info := (*unix.Inet6Pktinfo)(unsafe.Pointer(&data[0]))
+			if addr := netip.AddrFrom16(info.Addr); addr.IsLinkLocalUnicast() {
+				local = addrPort6(info.Addr, info.Ifindex, 0).Addr() // such an address needs its interface
+			} else if !addr.IsMulticast() && !addr.Is4In6() {
 				local = addr
 			}
 		}
@@ -142,7 +145,8 @@ func (e *envelope) address(d *datagram, segmented bool) (addrSize, controlSize i
 	if d.local.Is4() {
 		(*unix.Inet4Pktinfo)(add(unix.SOL_IP, unix.IP_PKTINFO, unix.SizeofInet4Pktinfo)).Spec_dst = d.local.As4()
 	} else if d.local.Is6() {
-		(*unix.Inet6Pktinfo)(add(unix.SOL_IPV6, unix.IPV6_PKTINFO, unix.SizeofInet6Pktinfo)).Addr = d.local.As16()
+		info := (*unix.Inet6Pktinfo)(add(unix.SOL_IPV6, unix.IPV6_PKTINFO, unix.SizeofInet6Pktinfo))
+		info.Addr, info.Ifindex = d.local.As16(), zoneIndex(d.local)
 	}
 	if segmented {
 		*(*uint16)(add(unix.SOL_UDP, unix.UDP_SEGMENT, 2)) = uint16(len(d.payload))

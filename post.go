@@ -53,7 +53,7 @@ func (m *mailbox) open(l *Loop) error {
 	m.ear.init(l, ear, Read, isInternal|isImmediate, func(w *IO, _ Events) {
 		m.rungAt = l.now
 		var rings [64]byte
-		_, _ = unix.Read(w.Fd(), rings[:]) // only to silence it
+		_, _ = unix.Read(w.Fd(), rings[:]) // or the bell would stay readable
 	})
 	m.ear.Start()
 	return nil
@@ -113,8 +113,8 @@ func (m *mailbox) ring() {
 	_, _ = unix.Write(m.bell, one[:]) // it fails only when it is ringing already
 }
 
-// beginPoll returns how much of wait the poll may block for, and has senders ring the bell
-// if it must not sleep through a post.
+// beginPoll returns how much of wait the poll may block for. From here on, the first sender
+// rings the bell to end that wait.
 func (m *mailbox) beginPoll(now, wait time.Duration) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -146,7 +146,7 @@ func (m *mailbox) endPoll() {
 		a.sent = false
 		if a.Active() {
 			a.feed(0)
-		} else if !m.batch.empty() { // one of these may start it
+		} else if !m.batch.empty() { // a function that was posted before the Send may start the watcher
 			m.batch.push(a.receive)
 		}
 	}

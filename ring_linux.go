@@ -120,7 +120,7 @@ func (r *ring) perform(direction Events, batch []transfer) (n int) {
 		op = ringSend
 	}
 	n = r.submit(op, batch)
-	for owed := n - r.reap(batch); owed > 0; owed -= r.reap(batch) { // not seen to happen
+	for owed := n - r.reap(batch); owed > 0; owed -= r.reap(batch) { // only if the kernel breaks that promise of MSG_DONTWAIT
 		_, _, _ = unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), 0, uintptr(owed), ringGetEvents, 0, 0)
 	}
 	return n

@@ -13,11 +13,11 @@ type Timer struct {
 	fn    func(*Timer)
 	after time.Duration
 	at    time.Duration // the deadline, on the loop's clock
-	order uint32        // breaks ties; it wraps
+	order uint32        // orders timers with the same deadline; it wraps around
 	place place         // in the wheel
 }
 
-// A repeater has what does not fit in a Timer's one cache line.
+// A repeater is a Timer with an interval, which would not fit in the Timer's one cache line.
 type repeater struct {
 	Timer
 	interval time.Duration
@@ -76,7 +76,7 @@ func (t *Timer) start(after time.Duration, cancel bool) {
 }
 
 // resetAt is Reset to a time on the loop's clock, which slow callbacks do not postpone.
-// A timer uses one of the two, never both.
+// A timer must use only Reset or only resetAt, because a Reset takes effect later.
 func (t *Timer) resetAt(at time.Duration) {
 	t.clearPending()
 	if !t.Active() {
@@ -98,8 +98,8 @@ func (t *Timer) Remaining() time.Duration {
 	}
 }
 
-// stampTimers goes from the newest to the oldest, which is steadily down through memory if
-// they were made in that order.
+// stampTimers gives the newly started timers their deadlines. It goes from the newest to the
+// oldest, which is steadily down through memory if they were made in the order of their starts.
 func (l *Loop) stampTimers() {
 	for ; l.unstamped != nil; l.unstamped = l.timers.recycle(l.unstamped) {
 		b := l.unstamped

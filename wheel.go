@@ -186,7 +186,7 @@ func (w *wheel) expire(now time.Duration, fire func(*Timer)) {
 		level, digit := w.first()
 		s := &w.slots[level][digit]
 		w.base = s.earliest
-		if !s.holdsOver(timerBatch) { // all that is due of it goes at once
+		if !s.holdsOver(timerBatch) { // a small slot gives up all its due timers at once
 			w.base = min(now, w.base|(1<<(level*digitBits)-1))
 		}
 		w.refile(level, digit, w.base)

@@ -29,34 +29,35 @@ type peer struct {
 }
 
 var (
-	gnet      = peer{name: "gnet", command: "peer gnet"}
-	gnetTuned = peer{name: "gnet, tuned", command: "peer gnet-tuned"}
-	stdNet    = peer{name: "net", command: "peer net"}
-	netTuned  = peer{name: "net, tuned", command: "peer net-tuned"}
-	evio      = peer{name: "evio", command: "peer evio"}
-	nbio      = peer{name: "nbio", command: "peer nbio"}
-	netpoll   = peer{name: "netpoll", command: "peer netpoll"}
-	fastHTTP  = peer{name: "fasthttp", command: "peer fasthttp"}
-	netHTTP   = peer{name: "net/http", command: "peer nethttp"}
-	gws       = peer{name: "gws", command: "peer gws"}
-	gorilla   = peer{name: "gorilla", command: "peer gorilla"}
-	haproxy   = peer{name: "haproxy", command: "peer haproxy"}
-	nbioWS    = peer{name: "nbio", command: "peer nbhttp"}
-	plainEcho = peer{name: "ev's plain echo", command: "serve", load: "-work echo"}
-	park      = peer{name: "floor park", command: "floor park"}
-	batch     = peer{name: "floor batch", command: "floor batch"}
-	libev     = peer{name: "libev (C)", command: "echo_libev"}
-	libevPoll = peer{name: "libev (C), poll", command: "env LIBEV_FLAGS=2 echo_libev"}
-	libevOps  = peer{name: "libev (C)", command: "micro_libev"}
-	goTimers  = peer{name: "time.Timer", command: "micro go-timers"}
-	channel   = peer{name: "a channel", command: "micro channel"}
-	netRPC    = peer{name: "net/rpc", command: "micro netrpc", line: "rpc-netrpc/64"}
-	gRPC      = peer{name: "gRPC", command: "micro grpc", line: "rpc-grpc/64"}
-	redis     = peer{name: "redis-server", command: "redis-server --bind 127.0.0.1 --port PORT"}
-	dialer    = peer{name: "net", command: "client net"}
-	fetchers  = []peer{{name: "fasthttp", command: "client fasthttp"}, {name: "net/http", command: "client nethttp"}}
-	cats      = []peer{{name: "nc", command: "nc 127.0.0.1 PORT"}, {name: "socat", command: "socat -b 262144 - TCP:127.0.0.1:PORT,nodelay"}}
-	receivers = []peer{{name: "nc", command: "nc -d 127.0.0.1 PORT"}, {name: "socat", command: "socat -b 262144 -u TCP:127.0.0.1:PORT -"}}
+	gnet       = peer{name: "gnet", command: "peer gnet"}
+	gnetTuned  = peer{name: "gnet, tuned", command: "peer gnet-tuned"}
+	stdNet     = peer{name: "net", command: "peer net"}
+	netTuned   = peer{name: "net, tuned", command: "peer net-tuned"}
+	evio       = peer{name: "evio", command: "peer evio"}
+	nbio       = peer{name: "nbio", command: "peer nbio"}
+	netpoll    = peer{name: "netpoll", command: "peer netpoll"}
+	fastHTTP   = peer{name: "fasthttp", command: "peer fasthttp"}
+	netHTTP    = peer{name: "net/http", command: "peer nethttp"}
+	gws        = peer{name: "gws", command: "peer gws"}
+	gorilla    = peer{name: "gorilla", command: "peer gorilla"}
+	haproxy    = peer{name: "haproxy", command: "peer haproxy"}
+	nbioWS     = peer{name: "nbio", command: "peer nbhttp"}
+	plainEcho  = peer{name: "ev's plain echo", command: "serve", load: "-work echo"}
+	plainEpoll = peer{name: "ev on epoll alone", command: "env EV_BACKEND=epoll serve"}
+	park       = peer{name: "floor park", command: "floor park"}
+	batch      = peer{name: "floor batch", command: "floor batch"}
+	libev      = peer{name: "libev (C)", command: "echo_libev"}
+	libevPoll  = peer{name: "libev (C), poll", command: "env LIBEV_FLAGS=2 echo_libev"}
+	libevOps   = peer{name: "libev (C)", command: "micro_libev"}
+	goTimers   = peer{name: "time.Timer", command: "micro go-timers"}
+	channel    = peer{name: "a channel", command: "micro channel"}
+	netRPC     = peer{name: "net/rpc", command: "micro netrpc", line: "rpc-netrpc/64"}
+	gRPC       = peer{name: "gRPC", command: "micro grpc", line: "rpc-grpc/64"}
+	redis      = peer{name: "redis-server", command: "redis-server --bind 127.0.0.1 --port PORT"}
+	dialer     = peer{name: "net", command: "client net"}
+	fetchers   = []peer{{name: "fasthttp", command: "client fasthttp"}, {name: "net/http", command: "client nethttp"}}
+	cats       = []peer{{name: "nc", command: "nc 127.0.0.1 PORT"}, {name: "socat", command: "socat -b 262144 - TCP:127.0.0.1:PORT,nodelay"}}
+	receivers  = []peer{{name: "nc", command: "nc -d 127.0.0.1 PORT"}, {name: "socat", command: "socat -b 262144 -u TCP:127.0.0.1:PORT -"}}
 )
 
 // These are the ratios of a cost that is within 3% or 5% of another.
@@ -117,6 +118,7 @@ var wideRows = []row{
 	wide("accept, server closes", "-work once -short -c 64", gnet, stdNet),
 	wide("accept, client resets", "-short -c 64", gnet, stdNet),
 	wide("broadcast, 64 B to 5,000", "-work broadcast -c 5000", gnet, stdNet),
+	wide("broadcast, 64 B to 5,000, the ring against epoll alone", "-work broadcast -c 5000", plainEpoll),
 	wide("broadcast, 16 x 64 B to 2,000", "-work broadcast -c 2000 -depth 16", gnetTuned, netTuned),
 	wide("broadcast, 16 KiB to 2,000", "-work broadcast -c 2000 -size 16384", gnet, stdNet),
 	wide("send from a goroutine, 64 B", "-work offload", gnet, stdNet),

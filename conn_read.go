@@ -197,7 +197,7 @@ func (c *Conn) expected(have int) int {
 
 // split delivers messages for as long as it may, and returns the rest of data.
 func (c *Conn) split(data []byte) []byte {
-	for len(data) > 0 && len(data) >= int(c.need) {
+	for len(data) > int(c.seen) && len(data) >= int(c.need) {
 		if c.held(deliveryHolds) || c.halted() {
 			c.set(backlog)
 			break

@@ -58,10 +58,7 @@ func TestAnIdleConnectionCostsLittleMoreThanItsStruct(t *testing.T) {
 	if size := unsafe.Sizeof(Conn{}); size > 192 {
 		t.Errorf("a Conn has %d bytes", size)
 	}
-	var limit unix.Rlimit
-	if check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); limit.Cur < 2*conns+100 {
-		t.Skip("too few descriptors")
-	}
+	requireDescriptors(t, 2*conns)
 	eachConnRig(t, func(r connRig) {
 		messages := 0
 		s := r.listen("unix", &Config{Split: Lines, OnMessage: func(c *Conn, msg []byte) { messages++; echoBytes(c, msg) }})

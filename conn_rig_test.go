@@ -2,6 +2,7 @@ package ev_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -131,9 +132,69 @@ func (r connRig) accept(network string, cfg Config) (*connProbe, connPeer) {
 	peer := r.connect(p.server.Addr())
 	r.until(func() bool { return p.opened })
 	if p.fd() >= 0 { // so that bulk is more than the kernel takes
-		check(r.t, unix.SetsockoptInt(p.fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10))
+		widen(p.Conn)
 	}
 	return p, peer
+}
+
+// acceptTLS is accept, after a handshake.
+func (r connRig) acceptTLS(network string, cfg Config) (*connProbe, connPeer) {
+	r.t.Helper()
+	server, client := localTLS(0)
+	cfg.TLS, client.ServerName = server, "localhost"
+	p := &connProbe{r: r}
+	p.server = r.listen(network, p.observe(cfg))
+	tc := tls.Client(&eofWatcher{Conn: r.connect(p.server.Addr()).Conn}, client)
+	check(r.t, r.start(tc.Handshake)())
+	r.until(func() bool { return p.opened })
+	narrow(p.Conn)
+	return p, r.peer(tc)
+}
+
+// An acceptor is accept or acceptTLS, over TCP.
+type acceptor func(Config) (*connProbe, connPeer)
+
+// eachSecurity is eachConnRig, without TLS and with it.
+func eachSecurity(t *testing.T, test func(r connRig, accept acceptor)) {
+	t.Helper()
+	for name, accept := range map[string]func(connRig, string, Config) (*connProbe, connPeer){"plain": connRig.accept, "TLS": connRig.acceptTLS} {
+		t.Run(name, func(t *testing.T) {
+			eachConnRig(t, func(r connRig) {
+				test(r, func(cfg Config) (*connProbe, connPeer) { r.t.Helper(); return accept(r, "tcp", cfg) })
+			})
+		})
+	}
+}
+
+// crowd connects n clients to a server of their own, and returns both ends in the same order.
+func (r connRig) crowd(n int, cfg Config) (conns []*Conn, peers []connPeer) {
+	r.t.Helper()
+	requireDescriptors(r.t, 2*n)
+	onOpen := cfg.OnOpen
+	cfg.OnOpen = func(c *Conn) { conns = append(conns, c); narrow(c); callIfSet(onOpen, c) }
+	for s := r.listen("tcp", &cfg); len(peers) < n; {
+		if peers = append(peers, r.connect(s.Addr())); len(peers)%64 == 0 || len(peers) == n {
+			r.until(func() bool { return len(conns) == len(peers) })
+		}
+	}
+	return conns, peers
+}
+
+// narrow leaves a connection little room in the kernel, so that its output soon waits.
+func narrow(c *Conn) {
+	_ = unix.SetsockoptInt(DescriptorOf(c), unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10)
+}
+
+// widen leaves more room than narrow, under which each piece of output waits for a delayed ACK.
+func widen(c *Conn) {
+	_ = unix.SetsockoptInt(DescriptorOf(c), unix.SOL_SOCKET, unix.SO_SNDBUF, 128<<10)
+}
+
+func requireDescriptors(t testing.TB, n int) {
+	var limit unix.Rlimit
+	if check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)); int64(limit.Cur) < int64(n+200) {
+		t.Skip("too few descriptors")
+	}
 }
 
 func (r connRig) dial(addr net.Addr, cfg Config) *connProbe {
@@ -160,6 +221,7 @@ type connProbe struct {
 	opened, closed, inside bool
 	messages               []string
 	received, drains, eofs int
+	closings               int
 	reason                 error
 }
 
@@ -184,6 +246,20 @@ func (p *connProbe) observe(cfg Config) *Config {
 				user.OnMessage(c, msg)
 			}
 		})
+	}
+	if user.OnInput != nil {
+		cfg.OnMessage, cfg.OnInput = nil, func(c *Conn, data []byte, seen int) (size int, err error) {
+			during("OnInput", p.opened && p.eofs == 0, func() { size, err = user.OnInput(c, data, seen) })
+			return size, err
+		}
+	}
+	if user.OnClosing != nil {
+		cfg.OnClosing = func(c *Conn, rest []byte, reason error) {
+			during("OnClosing", p.opened && p.closings == 0, func() { p.closings++; user.OnClosing(c, rest, reason) })
+		}
+	}
+	if user.OnSilence != nil {
+		cfg.OnSilence = func(c *Conn) { during("OnSilence", p.opened, func() { user.OnSilence(c) }) }
 	}
 	cfg.OnDrain = func(c *Conn) {
 		during("OnDrain", p.opened && (c.Buffered() == 0 || p.sends.Load()), func() { p.drains++; callIfSet(user.OnDrain, c) })
@@ -297,6 +373,13 @@ func (p connPeer) receivesAll(want []byte) {
 	p.t.Helper()
 	got, err := p.rest()
 	p.r.require(err == nil && bytes.Equal(got, want), "the peer got %d bytes %.60q, %v; want %d %.60q", len(got), got, err, len(want), want)
+}
+
+// seesReset reads to the end, which must not look clean.
+func (p connPeer) seesReset() {
+	p.t.Helper()
+	got, err := p.rest()
+	p.r.require(errors.Is(err, unix.ECONNRESET), "the peer got %d bytes and %v, want a reset", len(got), err)
 }
 
 // pings checks that the other end echoes.

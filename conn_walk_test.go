@@ -2,214 +2,400 @@ package ev_test
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"flag"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
 	"os"
-	"slices"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	. "github.com/ev/ev"
-	"golang.org/x/sys/unix"
 )
 
-var walkSeeds = flag.Uint64("walk.seeds", 150, "how many random walks to take through a connection's states")
+var (
+	walkSeeds = flag.Uint64("walk.seeds", 200, "how many random walks to take through a connection's states")
+	walkFirst = flag.Uint64("walk.first", 0, "the seed of the first random walk")
+)
 
 // A connWalk does things at random to both ends of a connection, from outside and from
 // inside its callbacks, and keeps account of what must follow.
 type connWalk struct {
 	*connProbe
-	seed   uint64
-	random *rand.Rand
-	cfg    *Config
-	file   *os.File
-	steps  int // left to take
+	peer    *walkPeer
+	network string
+	secure  bool
+	seed    uint64
+	random  *rand.Rand
+	file    *os.File
+	steps   int      // left to take
+	trail   []string // the steps so far, for the report of a failure
 
-	written  []byte
-	paused   bool
-	stopped  bool // so no message may follow
-	violent  bool // so output may be lost
+	delivered, written []byte
+	splitsLines        bool
+	paused, held       bool // by Pause, and by SetOwing
+	working            int  // calls of Go whose result is awaited
+	owing              bool
+	drainDue           bool
+	states             int // that are not released yet
+
+	stopped      bool // so no message may follow
+	closeCalled  bool
+	outputEnded  bool // in good order, or may have
+	cut          bool // so output may be lost
+	mustReset    bool // since it was cut in mid-stream
+	peerLeft     bool
+	shutDown     bool
+	serverClosed bool
+
+	detaches int
 	detached net.Conn
 	unread   []byte
-
-	peer          int
-	sent, arrived []byte
-	peerSawEOF    bool
 }
 
 func TestRandomWalksThroughAConnectionsStates(t *testing.T) {
+	seeds := *walkSeeds
+	if testing.Short() {
+		seeds /= 4
+	}
 	eachTransport(t, func(r connRig, network string) {
-		var w *connWalk
-		s, file := r.listen(network, &Config{OnOpen: func(c *Conn) { w.Conn, w.opened = c, true; c.SetConfig(w.cfg) }}), bulkFile(r.t)
-		defer noteResources(r.t)()
-		for seed := range *walkSeeds {
-			w = &connWalk{connProbe: &connProbe{r: r}, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), file: file}
-			w.take(s.Addr())
+		address, file := "127.0.0.1:0", bulkFile(r.t)
+		if network == "unix" {
+			address = filepath.Join(socketDir(r.t), "s")
 		}
+		r.settle()
+		defer noteResources(r.t)()
+		for seed := *walkFirst; seed < *walkFirst+seeds && !r.t.Failed(); seed++ {
+			w := &connWalk{connProbe: &connProbe{r: r}, network: network, seed: seed, random: rand.New(rand.NewPCG(seed, 0)), file: file}
+			w.begin(address)
+			for w.steps = w.random.IntN(60); w.steps > 0; {
+				w.step(false)
+			}
+			w.comesToRest()
+			w.finish()
+			w.audit()
+		}
+		check(r.t, r.Run(UntilDone)) // which returns only if nothing is left
 	})
 }
 
+// require does not stop the test, since it is also called where a panic is recovered.
 func (w *connWalk) require(ok bool, what string) {
-	if !ok {
+	if !ok && !w.r.t.Failed() {
 		w.r.t.Helper()
-		w.r.t.Fatalf("seed %d: %s; reason %v", w.seed, what, w.reason)
+		w.r.t.Errorf("seed %d: %s; TLS %v, reason %v; %d of %d bytes delivered, %d of %d arrived; after %s", w.seed, what, w.secure,
+			w.reason, len(w.delivered), len(w.peer.sent), len(w.peer.arrived), len(w.written), strings.Join(w.trail, " "))
 	}
 }
 
-func (w *connWalk) take(addr net.Addr) {
-	inCallback := func(*Conn) {
-		for w.steps > 0 && w.random.IntN(3) == 0 {
-			w.step()
-		}
-	}
-	cfg := Config{Split: Lines, HighWater: w.random.IntN(3) - 1, OnDrain: inCallback, OnMessage: func(c *Conn, _ []byte) {
-		w.require(!w.paused && !w.stopped, "a message was delivered")
-		inCallback(c)
-	}}
-	if w.random.IntN(2) == 0 {
-		cfg.OnEOF = func(c *Conn) { w.require(!w.paused && !w.stopped, "EOF was delivered"); inCallback(c) }
-	}
-	w.cfg = w.observe(cfg)
-	nc, err := net.Dial(addr.Network(), addr.String())
-	check(w.r.t, err)
-	w.peer = duplicateSocket(w.r.t, nc)
-	check(w.r.t, nc.Close())
-	w.r.until(func() bool { return w.opened })
-	for w.steps = w.random.IntN(60); w.steps > 0; {
-		w.step()
-	}
-	w.comesToRest()
-	w.finish()
-}
-
-func (w *connWalk) step() {
-	w.steps--
-	offset := w.random.IntN(1 << 20)
-	data := bulk()[offset:][:w.random.IntN(1<<(4*w.random.IntN(6)))]
-	wrote := func(err error) {
-		if err == nil {
-			w.written = append(w.written, data...)
-		}
-	}
-	switch op := w.random.IntN(100); {
-	case op < 10:
-		_, err := w.Write(data)
-		wrote(err)
-	case op < 14:
-		wrote(w.SendFile(w.file, int64(offset), int64(len(data))))
-	case op < 19:
-		if w.Send(data) == nil {
-			_ = w.r.Post(func() { wrote(nil) })
-		}
-	case op < 24:
-		w.paused = true
-		w.Pause()
-	case op < 30:
-		w.paused = false
-		w.Resume()
-	case op < 32:
-		w.Throttle(Read|Write, NewRate(1<<30))
-	case op < 34 && w.eofs == 0:
-		w.SetConfig(w.cfg)
-	case op < 37:
-		w.r.Break(BreakNow)
-	case op < 53:
-		w.peerSays(append(bytes.ReplaceAll(data, []byte("\r"), nil)[:min(len(data)/2, 1<<(5*w.random.IntN(4)))], "\n.\n"[:w.random.IntN(4)]...))
-	case op < 60:
-		w.peerReads()
-	case op < 66:
-		w.end(op - 60)
-	default:
-		check(w.r.t, w.r.Run(NoWait))
-	}
-}
-
-func (w *connWalk) end(how int) {
-	switch how {
-	case 0:
-		_ = w.Close()
-		w.stopped = true
-	case 1:
-		_ = w.CloseWrite()
-	case 2:
-		w.violent, w.stopped = w.violent || w.fd() >= 0, true
-		w.Abort(nil)
-	case 3:
-		if w.Detach(func(nc net.Conn, unread []byte, _ error) { w.detached, w.unread = nc, unread }) == nil {
-			w.stopped = true
-		}
-	case 4:
-		_ = unix.Shutdown(w.peer, unix.SHUT_WR)
-	case 5:
-		_ = unix.Close(w.peer)
-		w.peer, w.violent = -1, true
-	}
-}
-
-func (w *connWalk) peerSays(data []byte) {
-	if len(data) > 0 {
-		n := sendNow(w.peer, data)
-		w.sent = append(w.sent, data[:n]...)
-	}
-}
-
-func (w *connWalk) peerReads() {
-	w.arrived = slices.Grow(w.arrived, largestRead)
-	n, err := unix.Read(w.peer, w.arrived[len(w.arrived):][:largestRead])
-	w.arrived, w.peerSawEOF = w.arrived[:len(w.arrived)+max(n, 0)], n <= 0 && err != unix.EAGAIN
-}
-
-// comesToRest checks that the connection, left alone, does not spin.
-func (w *connWalk) comesToRest() {
-	busy := true
-	for i := 0; busy; i++ {
-		w.require(i < 1000, "it spins")
-		check(w.r.t, w.r.Run(NoWait))
-		busy = HasCallbacksDue(w.r.Loop) || HasPosts(w.r.Loop)
-	}
-}
-
-// finish has the peer end in good order, and compares the accounts.
-func (w *connWalk) finish() {
-	w.paused = false
-	w.Resume()
-	_ = unix.Shutdown(w.peer, unix.SHUT_WR)
-	var rest []byte
+// await runs the loop until done, which it asks as often as it can.
+func (w *connWalk) await(otherwise string, done func() bool) {
+	w.r.t.Helper()
 	deadline := time.Now().Add(patience / 2)
 	w.r.until(func() bool {
-		w.require(time.Now().Before(deadline), "it does not end")
-		if w.peerReads(); w.eofs > 0 {
-			_ = w.Close()
-		}
-		if w.closed && w.detached != nil {
-			rest, _ = io.ReadAll(w.detached)
-			w.detached, _ = nil, w.detached.Close()
-			rest = append(append(w.unread, rest...), 0)
-		}
-		if !w.closed || !w.peerSawEOF {
-			_ = w.r.Post(func() {}) // the peer reads on at once
-		}
-		return w.closed && w.peerSawEOF
+		w.require(time.Now().Before(deadline), otherwise)
+		_ = w.r.Post(func() {})
+		return done() || w.r.t.Failed()
 	})
-	_ = unix.Close(w.peer)
-	delivered := []byte(strings.Join(append(w.messages, ""), "\n"))
-	w.require(bytes.HasPrefix(w.sent, delivered) && bytes.HasPrefix(w.written, w.arrived), "a stream is garbled")
-	if w.violent {
+}
+
+// begin opens the connection. The handshake of TLS is part of the walk.
+func (w *connWalk) begin(address string) {
+	var serverTLS, clientTLS *tls.Config
+	if w.secure = w.random.IntN(3) == 0; w.secure {
+		serverTLS, clientTLS = localTLS([]uint16{tls.VersionTLS12, tls.VersionTLS13}[w.random.IntN(2)])
+		clientTLS.ServerName = "localhost"
+	}
+	var err error
+	w.server, err = w.r.Listen(w.network, address, &Config{OnOpen: func(c *Conn) {
+		w.Conn, w.opened = c, true
+		w.reconfigure(serverTLS)
+	}})
+	check(w.r.t, err)
+	nc, err := net.Dial(w.network, w.server.Addr().String())
+	check(w.r.t, err)
+	w.peer = newWalkPeer(duplicateSocket(w.r.t, nc), clientTLS)
+	w.peer.omitsAlert = w.random.IntN(4) == 0
+	check(w.r.t, nc.Close())
+	w.r.until(func() bool { return w.opened })
+	if w.secure && w.random.IntN(4) > 0 {
+		w.await("the handshake does not end", func() bool { w.peer.write(); return w.TLS() != nil })
+	}
+}
+
+func (w *connWalk) inCallback(*Conn) {
+	for w.steps > 0 && w.random.IntN(3) == 0 {
+		w.step(true)
+	}
+}
+
+func (w *connWalk) takesInput() bool {
+	closeWaits := w.closings > 0 && w.owing
+	return !w.paused && !w.held && w.working == 0 && !w.stopped && (!w.closeCalled || closeWaits)
+}
+
+func (w *connWalk) deliver(c *Conn, data []byte) {
+	w.require(w.takesInput(), "input was delivered")
+	w.require(bytes.HasPrefix(w.peer.sent[min(len(w.delivered), len(w.peer.sent)):], data), "the input is garbled")
+	w.delivered = append(w.delivered, data...)
+	w.inCallback(c)
+}
+
+// reconfigure gives the connection a new Config, with one of three ways to take input.
+func (w *connWalk) reconfigure(secure *tls.Config) {
+	cfg := Config{TLS: secure, Protocol: w.Config().Protocol, HighWater: w.random.IntN(3) - 1, IdleTimeout: time.Duration(w.random.IntN(2)) * time.Hour}
+	cfg.OnDrain = func(c *Conn) { w.drainDue = false; w.inCallback(c) }
+	cfg.OnClosing = func(*Conn, []byte, error) {
+		w.outputEnded = true
+	}
+	if w.random.IntN(2) == 0 {
+		cfg.OnEOF = func(c *Conn) {
+			w.require(w.takesInput() && len(w.delivered) == len(w.peer.sent), "EOF was delivered")
+			w.inCallback(c)
+		}
+	}
+	style := w.random.IntN(3)
+	switch w.splitsLines = style > 0; style {
+	case 0:
+		cfg.OnMessage = w.deliver
+	case 1:
+		cfg.Split, cfg.OnMessage = Lines, func(c *Conn, line []byte) { w.deliver(c, fmt.Appendf(nil, "%s\n", line)) }
+	case 2:
+		cfg.OnInput = func(c *Conn, data []byte, seen int) (int, error) {
+			w.require(bytes.IndexByte(data[:seen], '\n') < 0, "OnInput has not seen what it is said to have")
+			size := bytes.IndexByte(data, '\n') + 1
+			if size > 0 {
+				w.deliver(c, data[:size])
+			}
+			return size, nil
+		}
+	}
+	changes := cfg.Protocol == nil || w.random.IntN(3) == 0
+	if changes && !w.closed { // the new protocol hears of the EOF again, and owes nothing
+		cfg.Protocol, w.eofs, w.owing, w.held = new(int), 0, false, false
+	}
+	if w.SetConfig(w.observe(cfg)); changes && !w.closed {
+		w.states++
+		State(w.Conn, func(*int, error) {
+			w.states--
+			w.require(!w.closed, "State was released after OnClose")
+		})
+	}
+}
+
+func (w *connWalk) note(format string, args ...any) {
+	w.trail = append(w.trail, fmt.Sprintf(format, args...))
+}
+
+func (w *connWalk) step(inCallback bool) {
+	if w.steps--; inCallback {
+		w.note("(")
+		defer w.note(")")
+	}
+	offset := w.random.IntN(1 << 20)
+	data := bulk()[offset:][:w.random.IntN(1<<(4*w.random.IntN(6)))]
+	switch op := w.random.IntN(100); {
+	case op < 20:
+		w.output(op/5, offset, data)
+	case op < 38:
+		w.steer(op - 20)
+	case op < 54:
+		data = bytes.ReplaceAll(data, []byte("\r"), nil)[:min(len(data)/2, 1<<(5*w.random.IntN(4)))]
+		data = append(data, "\n.\n"[:w.random.IntN(4)]...)
+		w.note("peerSays:%d", len(data))
+		w.peer.say(data)
+	case op < 61:
+		w.note("peerReads")
+		w.peer.read(largestRead)
+	case op < 66:
+		w.end(w.random.IntN(9), inCallback)
+	default:
+		w.note("Run")
+		check(w.r.t, w.r.Run(NoWait))
+	}
+}
+
+func (w *connWalk) output(how, offset int, data []byte) {
+	w.note("%s:%d", []string{"Write", "WriteString", "SendFile", "Send"}[how], len(data))
+	wrote := func(err error) {
+		if err == nil {
+			w.written, w.drainDue = append(w.written, data...), w.drainDue || len(data) > 0
+		}
+	}
+	switch how {
+	case 0:
+		_, err := w.Write(data)
+		wrote(err)
+	case 1:
+		_, err := w.WriteString(string(data))
+		wrote(err)
+	case 2:
+		wrote(w.SendFile(w.file, int64(offset), int64(len(data))))
+	case 3:
+		if len(data) > 0 && w.Send(data) == nil { // an empty message would count as output
+			_ = w.r.Post(func() { wrote(nil) })
+		}
+	}
+}
+
+func (w *connWalk) steer(op int) {
+	switch {
+	case op < 3:
+		w.note("Pause")
+		w.paused = true
+		w.Pause()
+	case op < 7:
+		w.note("Resume")
+		w.paused = false
+		w.Resume()
+	case op < 10:
+		w.owing = w.random.IntN(2) == 0
+		w.held = w.owing && w.random.IntN(2) == 0
+		w.note("SetOwing:%v,%v", w.owing, w.held)
+		w.SetOwing(w.owing, w.held)
+	case op < 11:
+		w.note("Go")
+		w.working++
+		w.Go(func() func() { return func() { w.working-- } })
+	case op < 13:
+		directions, perSecond := []Events{Read, Write, Read | Write}[w.random.IntN(3)], 1<<(24+w.random.IntN(7))
+		w.note("Throttle:%d,%d", directions, perSecond)
+		w.Throttle(directions, NewRate(perSecond))
+	case op < 16:
+		w.note("SetConfig")
+		w.reconfigure(nil)
+	default:
+		w.note("BreakNow")
+		w.r.Break(BreakNow)
+	}
+}
+
+func (w *connWalk) end(how int, inCallback bool) {
+	w.note("%s", []string{"Close", "CloseWrite", "Abort", "panic", "Server.Close", "Detach", "Shutdown", "peerEOF", "peerLeaves"}[how])
+	cuts := func() {
+		open := w.fd() >= 0
+		w.mustReset = w.mustReset || open && !w.outputEnded && !w.cut
+		w.cut, w.stopped = w.cut || open, true
+	}
+	switch how {
+	case 0:
+		w.cut = w.cut || w.secure && w.TLS() == nil // which may cancel the handshake
+		w.closeCalled, w.outputEnded = true, true
+		if w.Close() == nil {
+			w.owing = false
+		}
+	case 1:
+		w.outputEnded = true
+		_ = w.CloseWrite()
+	case 2:
+		cuts()
+		w.Abort(nil)
+	case 3:
+		if inCallback {
+			cuts()
+			panic("the walk stumbles")
+		}
+	case 4:
+		w.cut, w.outputEnded, w.serverClosed = true, true, true
+		_ = w.server.Close()
+	case 5:
+		if w.Detach(func(nc net.Conn, unread []byte, _ error) { w.detached, w.unread = nc, unread; w.detaches-- }) == nil {
+			w.detaches++
+			w.stopped, w.outputEnded = true, true
+		}
+	case 6:
+		w.shutDown, w.cut = true, w.cut || w.secure && w.TLS() == nil
+		w.server.Shutdown(time.Hour, nil)
+	case 7:
+		w.peer.halfClose()
+	case 8:
+		w.peerLeft = true
+		w.peer.close()
+	}
+}
+
+// comesToRest checks that the connection, left alone, does not spin, and that it sits
+// neither on a message nor on an OnDrain.
+func (w *connWalk) comesToRest() {
+	for i := 0; i == 0 || HasCallbacksDue(w.r.Loop) || HasPosts(w.r.Loop); i++ {
+		if check(w.r.t, w.r.Run(NoWait)); i == 1000 {
+			w.require(false, "it spins")
+			return
+		}
+	}
+	if w.random.IntN(2) == 0 { // so that the end also meets full queues
 		return
 	}
-	w.require(len(w.arrived) == len(w.written) && !errors.Is(w.reason, ErrUnsent), "output was lost")
-	switch left := w.sent[len(delivered):]; {
-	case rest != nil:
-		w.require(bytes.Equal(left, rest[:len(rest)-1]), "Detach lost input")
-	case w.reason == io.EOF:
+	w.note("rest")
+	w.await("a message or an OnDrain is overdue", func() bool {
+		w.peer.read(largestRead)
+		if w.closed || w.stopped || w.closeCalled || w.closings > 0 || w.peerLeft {
+			return true
+		}
+		left := w.peer.sent[len(w.delivered):]
+		inputDue := len(left) > 0 && (!w.splitsLines || bytes.Contains(left, []byte("\n")))
+		return !(inputDue && w.takesInput()) && !(w.drainDue && !w.outputEnded)
+	})
+}
+
+// finish has the peer end in good order, and waits for both ends to be done.
+func (w *connWalk) finish() {
+	w.paused, w.owing, w.held = false, false, false
+	w.Resume()
+	w.SetOwing(false, false)
+	w.peer.halfClose()
+	var rest chan []byte
+	w.await("it does not end", func() bool {
+		if w.peer.read(largestRead); w.eofs > 0 {
+			_ = w.Close()
+		}
+		if w.detached != nil && rest == nil {
+			rest = make(chan []byte, 1)
+			go func() { got, _ := io.ReadAll(w.detached); _ = w.detached.Close(); rest <- got }()
+		}
+		return w.closed && w.peer.sawEnd && (rest == nil || len(rest) == 1)
+	})
+	if len(rest) == 1 {
+		w.unread = append(w.unread, <-rest...)
+	}
+	w.peer.close()
+	_ = w.server.Close()
+	check(w.r.t, w.r.Run(NoWait)) // for the account of the last Sends
+}
+
+// audit compares the two ends' accounts.
+func (w *connWalk) audit() {
+	lost, told := len(w.peer.arrived) < len(w.written), errors.Is(w.reason, ErrUnsent)
+	w.require(bytes.HasPrefix(w.written, w.peer.arrived), "the output is garbled")
+	w.require(w.states == 0 && w.detaches == 0 && w.closings <= 1, "a callback did not run once")
+	w.require(w.Buffered() == 0, "output is kept")
+	if w.peerLeft {
+		return
+	}
+	if w.network == "tcp" || w.secure { // a plain unix socket has no reset
+		w.require(!w.peer.sawCleanEnd || !lost && !w.mustReset, "a cut stream had a clean end")
+	}
+	lateReset := w.serverClosed && w.peer.wire.reset // input that follows the close destroys what the kernel holds
+	w.require(told || !lost || lateReset, "output was lost unreported")
+	w.require(lost || !told || w.cut && w.network == "tcp", "ErrUnsent is false") // TCP may not have acknowledged it yet
+	if w.cut {
+		return
+	}
+	w.require(!lost && w.peer.sawCleanEnd, "the output did not end in good order")
+	w.require(w.closings == 1 || w.detached != nil, "OnClosing did not run")
+	switch left := w.peer.sent[len(w.delivered):]; {
+	case w.detached != nil:
+		w.require(bytes.Equal(left, w.unread) && w.reason == nil, "Detach lost input")
+	case errors.Is(w.reason, io.EOF):
 		w.require(len(left) == 0, "input was lost")
-	case w.reason == io.ErrUnexpectedEOF:
+	case errors.Is(w.reason, io.ErrUnexpectedEOF):
 		w.require(len(left) > 0 && !bytes.Contains(left, []byte("\n")), "input was lost")
 	default:
-		w.require(w.reason == nil, "a wrong reason")
+		w.require(w.reason == nil || w.shutDown && errors.Is(w.reason, net.ErrClosed), "the reason is wrong")
 	}
 }

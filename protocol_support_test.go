@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -212,7 +213,7 @@ func localTLS(version uint16) (server, client *tls.Config) {
 }
 
 // duplicateSocket returns a descriptor of nc that the caller must close.
-func duplicateSocket(t testing.TB, nc net.Conn) (fd int) {
+func duplicateSocket(t testing.TB, nc io.Closer) (fd int) {
 	t.Helper()
 	raw, err := nc.(syscall.Conn).SyscallConn()
 	check(t, err)
@@ -220,3 +221,6 @@ func duplicateSocket(t testing.TB, nc net.Conn) (fd int) {
 	check(t, err)
 	return fd
 }
+
+// bulkText is 8 MiB of bulk as a string, which many connections can share.
+var bulkText = sync.OnceValue(func() string { return strings.Repeat(string(bulk()), 4) })

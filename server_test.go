@@ -376,24 +376,26 @@ func TestServeTakesOverAnInheritedListener(t *testing.T) {
 	})
 }
 
-func TestConnectionsHaveTheSocketOptionsOfPackageNet(t *testing.T) {
-	options := func(fd int) (values [5]int) {
-		for i, o := range [][2]int{
-			{unix.IPPROTO_TCP, unix.TCP_NODELAY}, {unix.SOL_SOCKET, unix.SO_KEEPALIVE},
-			{unix.IPPROTO_TCP, KeepAliveIdle}, {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL}, {unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
-		} {
-			values[i], _ = unix.GetsockoptInt(fd, o[0], o[1])
-		}
-		return values
+// socketOptions returns NODELAY, and whether, when, how often and how many times to probe.
+func socketOptions(fd int) (values [5]int) {
+	for i, o := range [][2]int{
+		{unix.IPPROTO_TCP, unix.TCP_NODELAY}, {unix.SOL_SOCKET, unix.SO_KEEPALIVE},
+		{unix.IPPROTO_TCP, KeepAliveIdle}, {unix.IPPROTO_TCP, unix.TCP_KEEPINTVL}, {unix.IPPROTO_TCP, unix.TCP_KEEPCNT},
+	} {
+		values[i], _ = unix.GetsockoptInt(fd, o[0], o[1])
 	}
+	return values
+}
+
+func TestConnectionsHaveTheSocketOptionsOfPackageNet(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		served, peer := r.accept("tcp", Config{})
 		dialed := r.dial(r.listen("tcp", nil).Addr(), Config{})
 		r.until(func() bool { return dialed.opened })
 		model := duplicateSocket(r.t, peer.Conn)
 		defer unix.Close(model)
-		mustEqual(r.t, options(served.fd()), options(model))
-		mustEqual(r.t, options(dialed.fd()), options(model))
+		mustEqual(r.t, socketOptions(served.fd()), socketOptions(model))
+		mustEqual(r.t, socketOptions(dialed.fd()), socketOptions(model))
 	})
 }
 

@@ -14,7 +14,6 @@ import (
 	"testing"
 
 	. "github.com/ev/ev"
-	"golang.org/x/sys/unix"
 )
 
 func TestSetConfigDuringADialKeepsTLSOn(t *testing.T) {
@@ -80,19 +79,6 @@ func TestSendFileOverTLSDoesNotCountAgainstMaxBuffered(t *testing.T) {
 		check(r.t, p.Close())
 		peer.receivesAll(append(bytes.Clone(bulk()), "end"...))
 	})
-}
-
-// acceptTLS is accept, after a handshake.
-func (r connRig) acceptTLS(network string, cfg Config) (*connProbe, connPeer) {
-	r.t.Helper()
-	server, client := localTLS(0)
-	cfg.TLS, client.ServerName = server, "localhost"
-	p := &connProbe{r: r}
-	tc := tls.Client(&eofWatcher{Conn: r.connect(r.listen(network, p.observe(cfg)).Addr()).Conn}, client)
-	check(r.t, r.start(tc.Handshake)())
-	r.until(func() bool { return p.opened })
-	check(r.t, unix.SetsockoptInt(p.fd(), unix.SOL_SOCKET, unix.SO_SNDBUF, 16<<10))
-	return p, r.peer(tc)
 }
 
 func TestTLSDeliversWhatCameWithTheHandshakeBeforeAReset(t *testing.T) {
@@ -185,5 +171,19 @@ func TestTLSKeyUpdatesAmongDataCountAgainstMaxBuffered(t *testing.T) {
 		r.require(p.closed, "%d bytes are waiting", p.Buffered())
 		mustMatch(r.t, p.reason, ErrOverflow)
 		_ = sent() // it has been cut off
+	})
+}
+
+func TestATLSClientWithASessionCacheNeedsNoServerName(t *testing.T) {
+	eachTLSVersion(t, func(t *testing.T, l *Loop, server, client *tls.Config) {
+		r := connRig{l, t}
+		client.InsecureSkipVerify, client.ClientSessionCache = true, tls.NewLRUClientSessionCache(1)
+		addr := r.listen("unix", tlsEcho(server)).Addr()
+		adopted := &connProbe{r: r}
+		adopted.Conn, _ = connectedPair(t, l, adopted.observe(Config{TLS: client}), tlsEcho(server))
+		for _, p := range []*connProbe{adopted, r.dial(addr, Config{TLS: client})} {
+			p.write([]byte("?"))
+			p.gets("?") // which follows the ticket
+		}
 	})
 }

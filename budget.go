@@ -17,10 +17,13 @@ type budget struct {
 	streams *streams
 	ledger  *ledger
 	debtor  *Conn
-	debt    int64   // the debtor's growth, less what the loop has freed since
-	waiting []*Conn // whose input is held
+	debt    int64 // the debtor's growth, less what the loop has freed since
 	patrol  *Timer
 	kept    map[*byte]*keptString
+
+	waiting     []*Conn // whose input is held
+	tickets     int64   // how many connections have ever waited
+	newestFirst bool    // in the latest release
 }
 
 const (
@@ -91,14 +94,34 @@ func (b *budget) hold(c *Conn) {
 	if c != b.debtor && !mayHelp && !c.held(byBudget) {
 		c.setHold(byBudget, true)
 		b.waiting = append(b.waiting, c)
+		if c.extra.rare.ticket == 0 {
+			b.tickets++
+			c.rare().ticket = b.tickets
+		}
 	}
 }
 
-// release lets input go on, the newest first, so that a crowd cannot keep a new client waiting.
-// Those that are held again queue up in the opposite order, so the oldest are not starved either.
+// release lets input go on, of which only the first may find room. So the connections that
+// have finished their earlier messages, and have taken the replies, go first. The others follow,
+// by turns from the newest and from the oldest: a crowd must not keep a new client waiting, nor
+// a stream of new clients an old one.
 func (b *budget) release() {
-	b.debtor = nil
-	for _, c := range slices.Backward(b.waiting) {
+	if b.debtor = nil; len(b.waiting) == 0 {
+		return
+	}
+	b.newestFirst = !b.newestFirst
+	rank := func(c *Conn) int64 {
+		switch {
+		case c.is(served) && !c.is(blocked) && c.seen == 0 && c.extra.rare.protocolBytes == 0:
+			return math.MinInt64
+		case b.newestFirst:
+			return -c.extra.rare.ticket
+		default:
+			return c.extra.rare.ticket
+		}
+	}
+	slices.SortStableFunc(b.waiting, func(x, y *Conn) int { return cmp.Compare(rank(x), rank(y)) })
+	for _, c := range b.waiting {
 		if !c.is(backlog) {
 			c.set(readable)
 		}

@@ -186,6 +186,27 @@ func TestAReaderThatKeepsUpIsNeverTheBudgetsVictim(t *testing.T) {
 	})
 }
 
+func TestAStreamOfNewHoardersStarvesNoOlderClient(t *testing.T) {
+	eachBudgetRig(t, func(r connRig) {
+		var s downloadServer
+		requireDescriptors(r.t, 4000)
+		r.hurry()
+		conns, peers := r.crowd(2, s.config())
+		peers[0].downloads(1) // the other has not said anything yet
+		hoarders, addr := 0, conns[0].LocalAddr()
+		r.NewTimer(0, 20*time.Millisecond, func(*Timer) { // faster than they are dropped
+			hoarders++
+			r.require(hoarders < 2000, "%d hoarders have come, and an older client is still waiting", hoarders)
+			r.connect(addr).asksFor(len(bulk()))
+		}).Start()
+		r.until(func() bool { return hoarders > 5 })
+		peers[1].downloads(1)
+		for range 3 {
+			peers[0].downloads(1)
+		}
+	})
+}
+
 func TestReadersThatTogetherPassTheBudgetAreAllServed(t *testing.T) {
 	eachBudgetRig(t, func(r connRig) {
 		var s downloadServer

@@ -162,5 +162,9 @@ func (e *chaosEra) playOnLoop(c *chaosClient, nc net.Conn) {
 			close(closed)
 		}
 	})
-	<-closed
+	select {
+	case <-closed:
+	case <-time.After(4 * patience):
+		e.t.Errorf("server %d: a client on a loop hangs", e.number)
+	}
 }

@@ -62,9 +62,9 @@ func (n chaosNeighbour) serve(cfg *Config) (addr string, end func()) {
 	return s.Addr().String(), func() { _ = l.Call(func() { _ = s.Close() }) }
 }
 
-// hoarders ask for several times the budget, and never read.
+// hoarders come in waves, ask for twice the budget, and never read.
 func (n chaosNeighbour) hoarders() (exchange func() error, end func()) {
-	const size, most = 1 << 20, 300
+	const size, wave = 1 << 20, 2 * chaosBudget >> 20
 	var served sync.Map
 	var dropped atomic.Int64
 	addr, endServer := n.serve(&Config{
@@ -76,31 +76,36 @@ func (n chaosNeighbour) hoarders() (exchange func() error, end func()) {
 		},
 	})
 	var clients []net.Conn
-	leaveDownTo := func(left int) {
-		for ; len(clients) > left; clients = clients[1:] {
+	leave := func() {
+		for ; len(clients) > 0; clients = clients[1:] {
 			_ = clients[0].Close()
 		}
 	}
+	var lastCame time.Time
 	exchange = func() error {
+		if len(clients) == wave && time.Since(lastCame) < 5*time.Second {
+			return nil
+		} else if len(clients) == wave {
+			leave()
+		}
+		lastCame = time.Now()
 		nc, err := net.Dial("tcp", addr)
 		if err != nil {
 			return err
 		}
 		clients = append(clients, nc)
-		leaveDownTo(most)
 		_, _ = nc.Write([]byte("?")) // a failure only spares the server
 		held := 0
 		for range served.Range {
 			held += size
 		}
-		if held > 2*chaosBudget { // the kernel has a part of each, and the dropped are counted until their OnClose
+		if held > chaosBudget*3/2 { // the kernel has a part of each, and the dropped are counted until their OnClose
 			return fmt.Errorf("%d bytes are held for them", held)
 		}
-		time.Sleep(15 * time.Millisecond)
 		return nil
 	}
 	return exchange, func() {
-		leaveDownTo(0)
+		leave()
 		endServer()
 		n.t.Logf("hoarders: %d were dropped", dropped.Load())
 	}

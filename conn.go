@@ -69,6 +69,7 @@ type rareExtras struct {
 	ending           *ending
 	borrowed         borrowed
 	protocolBytes    int64 // what charge has added to the budget
+	ticket           int64 // its place among those whose input the budget has held
 	undelivered      int64 // when a timeout last looked
 }
 

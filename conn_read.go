@@ -205,6 +205,7 @@ func (c *Conn) split(data []byte) []byte {
 		cfg, seen := c.Config(), int(c.seen)
 		size, msg, err := len(data), data, error(nil)
 		c.need, c.seen = 0, 0
+		c.set(served)
 		onMessage := cfg.OnMessage
 		switch {
 		case c.extra.partner != nil:

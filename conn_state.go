@@ -193,6 +193,7 @@ const (
 	muted     // input came when none was wanted, so the poll is no longer asked about it
 	hungUp    // the poll has reported a hang-up, and would repeat that for ever if asked
 	backlog   // Conn.in may hold whole messages
+	served    // some of its input has been looked at
 
 	dirty     // it is in the queue for a flush
 	blocked   // output waits until the poll reports room

@@ -313,3 +313,15 @@ func TestAnInterruptedTransferFailsAtBothEnds(t *testing.T) {
 		receiver.exits(1)
 	})
 }
+
+func TestATimeoutThatCutsATransferFailsAtBothEnds(t *testing.T) {
+	eachBackend(t, func(t rig) {
+		printed, stdout := t.pipe()
+		receiver := t.evcat("-dlv 127.0.0.1 0", nil, stdout)
+		t.evcat("-w 0.5 "+receiver.listening(), t.file(bulk()+bulk()), nil).failsWith(1, "not delivered")
+		go func() { _, _ = io.Copy(io.Discard, printed) }()
+		if why := receiver.exits(1).stderr.String(); !strings.Contains(why, "reset") {
+			t.Error(why)
+		}
+	})
+}

@@ -30,8 +30,10 @@ func (c client) request(path string, status int) stream {
 const finalText, masked = 0x81, 0x80 // in the first two bytes of a WebSocket frame
 
 // browser opens the chat's WebSocket.
-func (t rig) browser(address string) client {
-	c := t.dial(address).send("GET /chat HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
+func (t rig) browser(address string) client { return t.webSocket(address, "/chat") }
+
+func (t rig) webSocket(address, target string) client {
+	c := t.dial(address).send("GET " + target + " HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
 		"Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==\r\nSec-WebSocket-Version: 13\r\n\r\n")
 	c.expect("HTTP/1.1 101")
 	c.find("^\r\n")

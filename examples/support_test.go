@@ -126,7 +126,7 @@ func (t rig) start(name string, args ...string) *program {
 	defer w.Close()
 	t.check(r.SetDeadline(time.Now().Add(patience)))
 	p := &program{stream: stream{t, bufio.NewReader(r)}, cmd: exec.Command(filepath.Join(binaries, name), args...)}
-	p.cmd.Env = append(os.Environ(), "EV_BACKEND="+t.backend, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	p.cmd.Env = append(os.Environ(), "EV_BACKEND="+t.backend, "GATEWAY_TOKEN="+token, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	p.cmd.Stdout, p.cmd.Stderr = w, w
 	p.stdin, err = p.cmd.StdinPipe()
 	t.check(err)

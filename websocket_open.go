@@ -150,9 +150,11 @@ func (s *wsState) refuse(c *Conn, refusal *CloseError) error {
 
 // respond writes a response whose body, if it has one, ends with the connection.
 func (s *wsState) respond(c *Conn, status int, fields []string, body string) {
-	b, _ := new(userFields).append(appendStatusLine(make([]byte, 0, 512), status), fields) // the fields are valid
-	b = append(appendDate(b, c.Loop().Now()), "\r\n"...)
-	s.write(c, wsVerbatim, append(b, body...))
+	b, _ := new(userFields).append(appendStatusLine(c.scratch(), status), fields) // the fields are valid
+	b = append(append(appendDate(b, c.Loop().Now()), "\r\n"...), body...)
+	s.writing = wsVerbatim
+	_ = c.writeScratch(b) // a failure closes the connection
+	s.writing = 0
 }
 
 // upgrade is Reply.Upgrade for a WebSocket.

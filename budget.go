@@ -11,8 +11,7 @@ import (
 //
 // The connection whose growth passes the limit becomes the debtor. It may go on, so that it
 // can finish its message, while the input of all the others waits until that much has been
-// freed again. Meanwhile a patrol aborts the connections whose peers have made no progress
-// for longest.
+// freed again. Meanwhile a patrol aborts the connections that have made no progress for longest.
 type budget struct {
 	streams *streams
 	ledger  *ledger
@@ -31,6 +30,8 @@ const (
 	// A peer is stalled once so many patrols have seen no progress. Where the others alone
 	// take twice the budget, there is no time for that, and the second number applies.
 	stalledPatrols, hurriedPatrols = 10, 2
+	// A connection that waits for this end, and not for its peer, is spared for so many.
+	blamelessPatrols = 30
 	// A smaller read is no progress, or a trickle could pin a large buffer for ever.
 	smallestProgress = 512
 )
@@ -161,19 +162,24 @@ func (b *budget) makeRounds() {
 // weight returns the bytes that the connection keeps in memory, alone or with others.
 func (c *Conn) weight() int64 { return int64(c.charged)<<10 + c.extra.rare.borrowed.stringBytes }
 
-// hasStalled reports whether the connection's memory is waiting for its peer, and counts that.
+// hasStalled reports whether the connection's memory has stopped moving, and counts that.
 func (c *Conn) hasStalled() bool {
 	if c.is(blocked) { // the poll reports room only when there is much of it
 		c.unset(blocked)
 		c.push(largestBurst)
 		c.flushSoon()
 	}
-	awaitsInput := c.queued() == 0 && c.wantsInput() && !c.is(owing) && c.parting == staying
-	if !c.is(blocked) && !awaitsInput {
+	excused := c.waitsForRate() || c.life != established || c.holds == byBudget && !c.is(owing)
+	if excused && !c.is(blocked) {
 		return false
 	}
 	c.stalls = min(c.stalls, math.MaxUint8-1) + 1
 	return c.stalls >= hurriedPatrols
+}
+
+// waitsForPeer reports whether a stall is the peer's fault, and not this end's.
+func (c *Conn) waitsForPeer() bool {
+	return c.is(blocked) || c.queued() == 0 && c.wantsInput() && !c.is(owing) && c.parting == staying
 }
 
 func (b *budget) evict(stalled []*Conn) {
@@ -183,11 +189,23 @@ func (b *budget) evict(stalled []*Conn) {
 	limit := b.ledger.limit
 	for _, c := range stalled {
 		used := b.ledger.used.Load()
-		if c.stalls > stalledPatrols && used > limit-limit/8 || c.stalls > hurriedPatrols && (used-c.weight())/2 > limit {
-			c.warn("ev: dropped a stalled connection", ErrOverBudget)
-			c.end(abruptly, ErrOverBudget)
+		overdue := c.stalls > stalledPatrols && used > limit-limit/8 || c.stalls > hurriedPatrols && (used-c.weight())/2 > limit
+		if overdue && c.waitsForPeer() {
+			c.dropForBudget()
 		}
 	}
+	// Memory that waits for this end, as for a Resume or a reply that never comes, would
+	// otherwise hold back the input of all the others for ever.
+	for _, c := range stalled {
+		if c.stalls > blamelessPatrols && !c.hasEnded() && b.ledger.used.Load() > limit {
+			c.dropForBudget()
+		}
+	}
+}
+
+func (c *Conn) dropForBudget() {
+	c.warn("ev: dropped a stalled connection", ErrOverBudget)
+	c.end(abruptly, ErrOverBudget)
 }
 
 // A keptString is immutable bytes that wait in the queues of any number of connections.

@@ -157,7 +157,7 @@ func (s *rpcSession) inputEnded(rest []byte, reason error) {
 
 func (s *rpcSession) release(closed error) {
 	s.released, s.deaf = true, true
-	s.load.stopTimer()
+	s.load.release(s.conn)
 	if closed != nil {
 		s.failCalls(closed)
 		return

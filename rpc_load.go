@@ -26,7 +26,8 @@ const (
 
 // An rpcLoad is what the peer's open requests amount to.
 type rpcLoad struct {
-	bytes int // of the requests, and of responses that wait for the rest of their batches
+	bytes   int // of the requests, and of responses that wait for the rest of their batches
+	charged int // how much of that the loop's budget has been told of
 
 	briskCalls int  // the open calls that are not taken for long polls
 	resultSize int  // what each of their results is expected to take
@@ -36,12 +37,15 @@ type rpcLoad struct {
 
 func (s *rpcSession) loadLimit() int { return min(maxLoad, int(s.conn.Config().maxBuffered())/2) }
 
-// mustHoldInput also starts or stops the timer for long polls.
+// mustHoldInput also brings the budget and the timer up to date.
 //
 // An end that waits for a response never holds input back: that response may be behind any number
 // of requests, and the peer may be waiting in just the same way.
 func (s *rpcSession) mustHoldInput() bool {
 	load, limit := &s.load, s.loadLimit()
+	s.conn.charge(load.bytes - load.charged)
+	load.charged = load.bytes
+
 	mayHold := len(s.waiting) == 0
 	if mayHold && int64(load.briskCalls)*int64(load.resultSize) > int64(limit) {
 		if load.longPoll == nil {
@@ -77,6 +81,11 @@ func (l *rpcLoad) stopTimer() {
 	if l.longPoll != nil {
 		l.longPoll.Stop()
 	}
+}
+
+func (l *rpcLoad) release(c *Conn) {
+	l.stopTimer()
+	c.charge(-l.charged)
 }
 
 // An rpcHabit is what is known of how one handler treats notifications.

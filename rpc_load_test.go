@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"runtime"
 	"runtime/debug"
 	"strings"
@@ -249,5 +251,40 @@ func TestRPCResponsesThatWaitInBatchesAreLoad(t *testing.T) {
 		r.connect(server.Addr()).startSending(batch(1300))
 		r.until(func() bool { return len(reasons) > 0 })
 		mustMatch(t, <-reasons, ErrOverflow)
+	})
+}
+
+func TestRPCOpenRequestsCountInTheBudget(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		buffered := func() int64 { return maps.Collect(r.Stats().Counters())["bytes_buffered"] }
+		cfg, held := keepRPCReplies()
+		var conn *Conn
+		cfg.OnOpen = func(c *Conn) { conn = c }
+		r.connect(r.listen("tcp", cfg).Addr()).say(strings.Repeat(holdRequest, 100))
+		r.until(func() bool { return len(*held) == 100 })
+		mustEqual(t, buffered(), 100*512)
+		conn.SetConfig(nil)
+		mustEqual(t, buffered(), 0)
+	})
+}
+
+func TestRPCServesANewClientWhenLongPollsHaveFilledTheBudget(t *testing.T) {
+	eachBackend(t, func(t *testing.T, _ *Loop) {
+		l, err := New(Options{MaxBuffered: 1 << 20, Logger: slog.New(slog.DiscardHandler)})
+		check(t, err)
+		defer l.Close()
+		r := connRig{l, t}
+		cfg, _ := answerLater(0)
+		Handle(cfg, "hold", func(*Conn, any, func(any, error)) {})
+		reasons, server := reportCloses(cfg), r.listen("tcp", cfg)
+		for range 25 { // each takes a twentieth of the budget
+			r.connect(server.Addr()).say(strings.Repeat(holdRequest, 100))
+			r.iterationsIn(time.Millisecond)
+		}
+		peer := r.connect(server.Addr())
+		peer.say(`{"jsonrpc":"2.0","method":"get","params":[1],"id":1}` + "\n")
+		peer.receives([]byte(`{"jsonrpc":"2.0","result":"x","id":1}`))
+		r.until(func() bool { return len(reasons) > 0 })
+		mustMatch(t, <-reasons, ErrOverBudget)
 	})
 }

@@ -43,6 +43,7 @@ type chaosClient struct {
 	onLoop    bool // it is a Conn too
 	reply     chaosReply
 	throttled bool
+	relayed   bool
 
 	sent, echoed int
 	sawEOF       bool // and no error
@@ -57,6 +58,7 @@ func newChaosClient(index int, random *rand.Rand) *chaosClient {
 	c := &chaosClient{
 		random: rand.New(rand.NewPCG(random.Uint64(), 0)), stream: framed(string(binary.BigEndian.AppendUint32(nil, uint32(index)))),
 		ending: chaosEnding(max(random.IntN(5)-2, 0)), onLoop: random.IntN(4) == 0, throttled: random.IntN(10) == 0,
+		relayed: random.IntN(5) == 0,
 	}
 	if random.IntN(2) == 0 {
 		c.reply = []chaosReply{repliesByGo, repliesByGo, repliesBySend, repliesBySend, repliesHalfAndPanics, repliesHalfAndAborts}[random.IntN(6)]

@@ -1,10 +1,13 @@
 package ev_test
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"net"
 	"strings"
 	"sync"
@@ -33,7 +36,7 @@ func startChaosNeighbours(t *testing.T, workers *Group) (stop func()) {
 	var running sync.WaitGroup
 	var stopping atomic.Bool
 	for name, prepare := range map[string]func() (exchange func() error, end func()){
-		"hoarders": n.hoarders, "calls": n.calls, "datagrams": n.datagrams, "sleeps": n.sleeps,
+		"hoarders": n.hoarders, "calls": n.calls, "datagrams": n.datagrams, "sleeps": n.sleeps, "WebSockets": n.webSockets,
 	} {
 		exchange, end := prepare()
 		running.Go(func() {
@@ -164,4 +167,54 @@ func (n chaosNeighbour) datagrams() (exchange func() error, end func()) {
 
 func (chaosNeighbour) sleeps() (exchange func() error, end func()) {
 	return func() error { time.Sleep(10 * time.Millisecond); return nil }, func() {}
+}
+
+// webSockets send messages to an echo server of their own, which may be cut at any moment.
+func (n chaosNeighbour) webSockets() (exchange func() error, end func()) {
+	const clients, messages = 10, 20
+	random := rand.New(rand.NewPCG(*chaosSeed, 0))
+	exchange = func() error {
+		var opened, closed sync.WaitGroup
+		var written, echoed [clients]atomic.Int64
+		var reasons [clients]error
+		ws, size, cut := WebSocket{Compress: random.IntN(2) == 0}, 1+random.IntN(1<<random.IntN(16)), random.IntN(2) == 0
+		addr, endServer := n.serve(ws.Config(&Config{OnMessage: func(c *Conn, msg []byte) {
+			if _, err := c.Write(msg); err == nil {
+				written[msg[0]].Add(1)
+			}
+		}}))
+		defer endServer()
+		opened.Add(clients)
+		closed.Add(clients)
+		for i := range byte(clients) {
+			msg, l, open := append([]byte{i}, bulk()[:size]...), n.workers.Next(), sync.OnceFunc(opened.Done)
+			cfg := &Config{
+				OnOpen: func(c *Conn) { open(); echoBytes(c, msg) },
+				OnMessage: func(c *Conn, got []byte) {
+					if !bytes.Equal(got, msg) {
+						c.Abort(errors.New("a wrong echo"))
+					} else if echoed[i].Add(1) < messages {
+						echoBytes(c, msg)
+					} else {
+						_ = c.Close()
+					}
+				},
+				OnClose: func(_ *Conn, reason error) { open(); reasons[i] = reason; closed.Done() },
+			}
+			_ = l.Post(func() { _, _ = ws.Dial(l, "ws://"+addr, cfg) })
+		}
+		if opened.Wait(); cut {
+			time.Sleep(chaosStall(random))
+			endServer()
+		}
+		closed.Wait()
+		for i, reason := range reasons {
+			got, clean := echoed[i].Load(), reason == nil || errors.Is(reason, io.EOF)
+			if clean && got != written[i].Load() || !cut && (!clean || got != messages) || strings.Contains(fmt.Sprint(reason), "wrong echo") {
+				return fmt.Errorf("cut %v: %d of %d messages arrived, and then %v", cut, got, written[i].Load(), reason)
+			}
+		}
+		return nil
+	}
+	return exchange, func() {}
 }

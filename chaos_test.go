@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -27,7 +28,7 @@ var (
 
 // TestChaos has clients split, stall, half-close and reset at random, while echo servers
 // start on shared workers and are stopped by every means. Neighbours on the same workers
-// hoard output, make calls and send datagrams. It holds that
+// hoard output, make calls, send datagrams and speak WebSocket. It holds that
 //
 //   - a peer that saw a clean end has every byte,
 //   - only a peer that is at fault is dropped,
@@ -135,6 +136,9 @@ func (e *chaosEra) run(path string) {
 	var playing sync.WaitGroup
 	for _, c := range e.clients { // all connect before the stop, which frees the port for others
 		nc, err := net.Dial(e.network, s.Addr().String())
+		if err == nil && c.relayed {
+			nc, err = e.relayTo(nc)
+		}
 		if err != nil {
 			e.t.Error(err)
 		} else if c.onLoop {
@@ -166,6 +170,33 @@ func (e *chaosEra) run(path string) {
 	if playing.Wait(); e.open.Load() != 0 {
 		e.t.Errorf("server %d: %d more opens than closes", e.number, e.open.Load())
 	}
+}
+
+// relayTo returns a new connection that one of the workers relays to back.
+func (e *chaosEra) relayTo(back net.Conn) (net.Conn, error) {
+	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	defer ln.Close()
+	client, err := net.Dial("tcp", ln.Addr().String())
+	if err != nil {
+		return nil, err
+	}
+	front, err := ln.Accept()
+	if err != nil {
+		return nil, err
+	}
+	l := e.workers.Next()
+	return client, l.Post(func() {
+		a, errFront := l.Adopt(front.(syscall.Conn), nil)
+		b, errBack := l.Adopt(back.(syscall.Conn), nil)
+		if err := errors.Join(errFront, errBack); err != nil {
+			e.t.Error(err)
+			return
+		}
+		Relay(a, b)
+	})
 }
 
 func (e *chaosEra) serverConfig() *Config {
@@ -252,6 +283,6 @@ func (e *chaosEra) audit(c *chaosClient) {
 	default:
 		return
 	}
-	e.t.Errorf("seed %d, server %d (stop %d, %s): %s: ending %d, reply %d, on a loop %v, of %d bytes %d sent, %d received, %d echoed; EOF %v; reason %v",
-		*chaosSeed, e.number, e.stop, e.network, wrong, c.ending, c.reply, c.onLoop, len(c.stream), c.sent, c.received, c.echoed, c.sawEOF, c.reason)
+	e.t.Errorf("seed %d, server %d (stop %d, %s): %s: ending %d, reply %d, on a loop %v, relayed %v, of %d bytes %d sent, %d received, %d echoed; EOF %v; reason %v",
+		*chaosSeed, e.number, e.stop, e.network, wrong, c.ending, c.reply, c.onLoop, c.relayed, len(c.stream), c.sent, c.received, c.echoed, c.sawEOF, c.reason)
 }

@@ -390,7 +390,8 @@ func (w *connWalk) audit() {
 	w.require(w.closings == 1 || w.detached != nil, "OnClosing did not run")
 	switch left := w.peer.sent[len(w.delivered):]; {
 	case w.detached != nil:
-		w.require(bytes.Equal(left, w.unread) && w.reason == nil, "Detach lost input")
+		toldOnClosing := w.closings > 0 && len(w.unread) == 0 // of a message that EOF has cut
+		w.require((bytes.Equal(left, w.unread) || toldOnClosing) && w.reason == nil, "Detach lost input")
 	case errors.Is(w.reason, io.EOF):
 		w.require(len(left) == 0, "input was lost")
 	case errors.Is(w.reason, io.ErrUnexpectedEOF):

@@ -127,16 +127,6 @@ func (c *Conn) freeAfterFrame(k *chunk) {
 	}
 }
 
-// openAgain has OnOpen called once more, before any further input, for a protocol that has taken over.
-func (c *Conn) openAgain() {
-	c.unset(opened)
-	c.holdByState()
-	c.schedule()
-}
-
-// wasAccepted reports whether the user first learns of the connection from OnOpen.
-func (c *Conn) wasAccepted() bool { return c.origin == accepted }
-
 // charge counts delta more bytes, which a protocol holds for the connection, against the budget.
 func (c *Conn) charge(delta int) {
 	if delta != 0 {

@@ -10,9 +10,10 @@ import (
 // connections are ordinary ones, on which each message is whole: OnMessage gets one, and each
 // Write, WriteString, WriteFrame, SendFile or Send makes one.
 //
-// OnOpen follows the handshake. The peer's close frame is the EOF, and Close and CloseWrite
-// send this end's. Once a connection has opened, any reason for its close but nil holds a
-// [*CloseError]. It matches [io.EOF] too if the peer closed with 1000, 1001 or no code.
+// OnOpen follows the handshake. On a server, OnClose runs only if OnOpen has, even after Adopt.
+// The peer's close frame is the EOF, and Close and CloseWrite send this end's. Once a connection
+// has opened, any reason for its close but nil holds a [*CloseError]. It matches [io.EOF] too if
+// the peer closed with 1000, 1001 or no code.
 type WebSocket struct {
 	// Origins are the sites, such as "https://example.com", whose pages may connect to a
 	// server besides its own. "*" allows all. A request with no Origin is always served.
@@ -25,6 +26,7 @@ type WebSocket struct {
 
 const (
 	wsMaxSilence     = time.Minute
+	wsDialTimeout    = 30 * time.Second
 	wsRequestTimeout = 10 * time.Second
 )
 
@@ -39,7 +41,7 @@ func (ws WebSocket) Config(cfg *Config) *Config {
 	if cfg != nil {
 		p.user = *cfg
 	}
-	if p.user.check(); p.user.OnInput != nil || p.user.Frame != nil {
+	if p.user.OnInput != nil || p.user.Frame != nil {
 		panic("ev: a WebSocket cannot carry a protocol that sets Config.OnInput or Config.Frame")
 	}
 	p.wrapped = p.user
@@ -49,7 +51,7 @@ func (ws WebSocket) Config(cfg *Config) *Config {
 	wrapped.OnOpen, wrapped.OnEOF, wrapped.OnClosing, wrapped.OnClose = p.connected, p.eof, p.closing, p.closed
 	wrapped.MaxSilence, wrapped.OnSilence = cmp.Or(wrapped.MaxSilence, wsMaxSilence), p.silence
 	if p.user.OnDrain != nil {
-		wrapped.OnDrain = func(c *Conn) { wsOf(c).notify(c, p.user.OnDrain) }
+		wrapped.OnDrain = p.drained
 	}
 	if p.user.OnShutdown != nil {
 		wrapped.OnShutdown = p.shutdown
@@ -110,9 +112,10 @@ const (
 type wsPassage struct {
 	timer *Timer // limits the opening handshake, or the wait for the answer to a close frame
 
-	key     string // a client's
-	request []byte // a client's, until it is written
-	early   []byte // frames that wait for the end of the handshake
+	upgraded *Config // that Reply.Upgrade was given, until the connection has it
+	key      string  // a client's
+	request  []byte  // a client's, until it is written
+	early    []byte  // frames that wait for the end of the handshake
 
 	reason          error       // that OnClosing was given
 	received        *CloseError // the peer's close frame
@@ -152,6 +155,12 @@ func (s *wsState) leaving() bool { return s.passage != nil && s.passage.closing 
 func (s *wsState) notify(c *Conn, callback func(*Conn)) {
 	if callback != nil && s.stage == wsOpen && !s.leaving() {
 		callback(c)
+	}
+}
+
+func (p *wsProtocol) drained(c *Conn) {
+	if s := wsOf(c); !p.finishUpgrade(c, s) {
+		s.notify(c, p.user.OnDrain)
 	}
 }
 

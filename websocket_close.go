@@ -119,7 +119,7 @@ func (p *wsProtocol) closed(c *Conn, reason error) {
 	w.stopTimer()
 	s.fragments = s.fragments.drop()
 	switch {
-	case p.user.OnClose == nil, s.stage != wsOpen && c.wasAccepted():
+	case p.user.OnClose == nil, s.stage != wsOpen && !s.client:
 	case s.stage != wsShaking:
 		p.user.OnClose(c, w.explain(reason, c.Config().Linger >= 0))
 	case w.early != nil && !errors.Is(reason, ErrUnsent):

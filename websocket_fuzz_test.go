@@ -21,10 +21,9 @@ const fuzzedLimit = 300
 func serveInPieces(t *testing.T, l *Loop, ws WebSocket, pieces ...[]byte) (output *bufio.Reader, reason error) {
 	peer, file := wireAndFile(t)
 	defer peer.Close()
-	closed := false
 	mustAdopt(t, l, file, ws.Config(&Config{
 		MaxMessage: fuzzedLimit, Linger: -1, OnMessage: echoWithType,
-		OnClose: func(_ *Conn, err error) { closed, reason = true, err },
+		OnClose: func(_ *Conn, err error) { reason = err },
 	}))
 	read := make(chan []byte, 1)
 	go func() { all, _ := io.ReadAll(peer.in); read <- all }()
@@ -33,7 +32,7 @@ func serveInPieces(t *testing.T, l *Loop, ws WebSocket, pieces ...[]byte) (outpu
 		check(t, l.Run(NoWait))
 	}
 	_ = peer.Conn.(interface{ CloseWrite() error }).CloseWrite()
-	runUntil(t, l, func() bool { return closed })
+	check(t, l.Run(UntilDone))
 	return bufio.NewReader(bytes.NewReader(receive(t, read))), reason
 }
 

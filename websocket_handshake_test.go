@@ -159,6 +159,48 @@ func TestWebSocketLosesNothingBehindTheHandshake(t *testing.T) {
 	})
 }
 
+func TestWebSocketOnOpenIsACallbackLikeAnyOther(t *testing.T) {
+	eachWayIn(t, func(r connRig, serve func(*Config) *Server) {
+		open := func(onOpen func(*Conn)) (*connProbe, wsPeer) {
+			p := &connProbe{r: r}
+			peer := r.knock(serve(WebSocket{}.Config(p.observe(Config{OnOpen: onOpen}))), wsRequest+string(encodeFrames(true, textFrame("one"))))
+			mustEqual(r.t, peer.response().StatusCode, 101)
+			return p, peer
+		}
+		p, _ := open((*Conn).Pause)
+		r.settle()
+		p.gets()
+		p.Resume()
+		p.gets("one")
+
+		p, peer := open(func(c *Conn) { _ = c.Close() })
+		peer.gets(closeFrame(1000, ""))
+		peer.sends(closeFrame(1000, ""))
+		peer.leaves()
+		p.endsWith()
+		p.gets()
+
+		p, _ = open(func(*Conn) { panic("boom") })
+		p.endsWithCode(1006)
+	})
+}
+
+func TestWebSocketClosedRightAfterUpgradeNeverOpens(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p := &connProbe{r: r}
+		cfg := WebSocket{}.Config(p.observe(Config{Linger: 2 * patience}))
+		peer := r.join(r.listen("tcp", HTTPServer(func(w Reply, _ *Request) {
+			_ = w.Upgrade(cfg)
+			_ = w.Conn().CloseFor(&CloseError{Code: 4001})
+		})))
+		peer.getsClose(4001)
+		peer.sends(textFrame("crossed"), closeFrame(4001, ""))
+		peer.leaves()
+		r.settle()
+		r.require(!p.opened && !p.closed, "opened %v, closed %v", p.opened, p.closed)
+	})
+}
+
 func TestWebSocketUpgradeLeavesTheHandlerInCharge(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		var upgraded error

@@ -17,7 +17,10 @@ func (p *wsProtocol) input(c *Conn, data []byte, seen int) (size int, err error)
 			c.Abort(err) // a refusal is no bad input, and nothing is owed to such a server
 			return len(data), nil
 		}
-	case s.passage != nil && s.passage.received != nil: // nothing may follow a close frame
+	case s.passage == nil:
+		size, err = p.receive(c, s, data)
+	case p.finishUpgrade(c, s): // the new Config is asked about the same bytes, unless OnOpen has paused
+	case s.passage.received != nil: // nothing may follow a close frame
 		size = len(data)
 	default:
 		size, err = p.receive(c, s, data)

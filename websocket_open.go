@@ -48,7 +48,7 @@ func (ws WebSocket) Dial(l *Loop, url string, cfg *Config, header ...string) (*C
 	c := l.Dial("tcp", x.origin.address, cfg)
 	s := wsOf(c)
 	s.client, s.passage = true, &wsPassage{key: key, request: x.head}
-	timeout := defaultTimeouts.connect
+	timeout := wsDialTimeout
 	if cfg.Dialer != nil {
 		timeout = cmp.Or(cfg.Dialer.Timeout, timeout)
 	}
@@ -74,12 +74,9 @@ func (w *wsPassage) limitHandshake(c *Conn, timeout time.Duration) {
 	w.startTimer(c, timeout, func(*Timer) { c.Abort(fmt.Errorf("ev: WebSocket handshake: %w", os.ErrDeadlineExceeded)) })
 }
 
-// connected is the connection's OnOpen. After Reply.Upgrade, the handshake is done already.
+// connected is the OnOpen of the stream underneath.
 func (p *wsProtocol) connected(c *Conn) {
-	switch s := wsOf(c); {
-	case s.stage == wsAgreed:
-		p.open(c, s)
-	case s.client:
+	if s := wsOf(c); s.client {
 		s.write(c, wsVerbatim, s.passage.takeRequest())
 	}
 }
@@ -165,12 +162,26 @@ func (p *wsProtocol) upgrade(w Reply, request *httpHead, cfg *Config, header []s
 		return refusal
 	}
 	fields, terms := p.agree(append(make([]string, 0, 12), header...), request.header)
-	err := w.switchTo(cfg, fields)
+	opening := *cfg // OnOpen must run in a turn of the connection, and the drain of the 101 brings one
+	opening.OnDrain = p.drained
+	err := w.switchTo(&opening, fields)
 	if err == nil {
-		wsOf(c).agree(terms)
-		c.openAgain()
+		s := wsOf(c)
+		s.agree(terms)
+		s.pass().upgraded = cfg
 	}
 	return err
+}
+
+// finishUpgrade opens a connection that Reply.Upgrade has just handed over, and reports whether this is one.
+func (p *wsProtocol) finishUpgrade(c *Conn, s *wsState) bool {
+	if s.passage == nil || s.passage.upgraded == nil {
+		return false
+	}
+	c.SetConfig(s.passage.upgraded)
+	s.passage.upgraded = nil
+	p.open(c, s)
+	return true
 }
 
 func (s *wsState) agree(terms wsTerms) {

@@ -142,3 +142,13 @@ func TestRPCOverWebSocketCompletesTheClosingHandshakeAfterAShutdown(t *testing.T
 		r.require(status != nil && status.Code == 1001, "closed with %v", reason)
 	})
 }
+
+func TestRPCServesAWholeBatchAfterCloseWrite(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		cfg, held := keepRPCReplies()
+		cfg.OnOpen = func(c *Conn) { _ = c.CloseWrite() }
+		notification := strings.TrimSpace(holdNotification)
+		r.connect(r.listen("tcp", cfg).Addr()).say("[" + notification + "," + notification + "]\n")
+		r.until(func() bool { return len(*held) == 2 })
+	})
+}

@@ -96,11 +96,17 @@ func (s *rpcSession) receiveBatch(text []byte) {
 	}
 	batch := new(rpcBatch)
 	s.owe(batch) // until all entries are served, so that an early answer is not taken for the last
-	for i := 0; i < len(entries) && s.conn.takesInput(); i++ {
-		s.receive(entries[i], batch)
+	couldWrite := s.canWrite()
+	for _, entry := range entries {
+		if s.receive(entry, batch); couldWrite && !s.canWrite() { // a handler has closed the connection
+			break
+		}
 	}
 	s.answered(batch)
 }
+
+// canWrite asks by sending no bytes of a file. An empty Write would be a message on a WebSocket.
+func (s *rpcSession) canWrite() bool { return s.conn.SendFile(nil, 0, 0) == nil }
 
 // splitBatch returns the entries of a batch, or the error that answers it as a whole.
 func splitBatch(text []byte) (entries [][]byte, refusal *RPCError) {
@@ -189,7 +195,7 @@ func (call *rpcCall) respond(member string, value []byte) {
 	switch {
 	case batch == nil:
 		_ = s.conn.writeScratch(append(appendResponse(s.conn.scratch()), '\n')) // a failure closes the connection
-	case !s.conn.takesInput(): // the batch can no longer be sent
+	case !s.canWrite(): // the batch can no longer be sent
 	case s.hasRoomFor(len(value)):
 		before := len(batch.responses)
 		batch.responses = appendResponse(append(batch.responses, ','))

@@ -61,5 +61,6 @@ func (w *bodyWriter) end() error {
 		c.Abort(errBodyLength)
 		return errBodyLength
 	}
-	return w.conn.checkWritable()
+	_, err := w.conn.Write(nil)
+	return err
 }

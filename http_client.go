@@ -10,6 +10,8 @@ import (
 	"net"
 	"os"
 	"slices"
+	"syscall"
+	"time"
 )
 
 // An HTTPClient makes HTTP/1.1 requests from one loop, and keeps their connections for
@@ -64,23 +66,23 @@ func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
 // If Do itself returns an error, the request is invalid or the loop closed, and no
 // callback runs.
 func (hc *HTTPClient) Do(ctx context.Context, f *Fetch, done func(*Response, error)) error {
-	if hc.loop.isClosing() {
-		return net.ErrClosed
-	}
 	x, err := newExchange(f, done)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return err
 	}
-	f.exchange = x
-	x.stop = hc.loop.whenDone(ctx, x.cancel)
 	pool := hc.pools[x.origin]
 	if pool == nil {
 		pool = &httpPool{client: hc, origin: x.origin}
 		hc.pools[x.origin] = pool
 	}
-	if len(pool.waiting) > 0 || !pool.start(x) {
+	switch {
+	case pool.reuse(x):
+	case pool.isFull():
 		pool.waiting = append(pool.waiting, x)
+	case !pool.dial(x):
+		return net.ErrClosed
 	}
+	f.exchange, x.stop = x, hc.loop.whenDone(ctx, x.cancel)
 	if x.repeatable || x.conn == nil { // the body will be needed after Do has returned
 		x.body = slices.Clone(x.body)
 	}
@@ -100,61 +102,79 @@ type httpPool struct {
 	waiting []*exchange
 }
 
-// start sends x on an idle connection or a new one, or returns false if MaxConns forbids that.
-func (pool *httpPool) start(x *exchange) bool {
+// reuse sends x on an idle connection, or returns false if none is left that the server has kept open.
+func (pool *httpPool) reuse(x *exchange) bool {
 	for len(pool.idle) > 0 {
 		s := pool.idle[len(pool.idle)-1]
-		if s.leavePool(); s.conn.isQuiet() {
+		s.leavePool()
+		justUsed := s.idleSince.Equal(s.conn.Loop().Now())
+		if _, err := s.conn.Write(nil); err == nil && (justUsed || !hasUnreadInput(s.conn)) {
 			x.repeatable = x.upload == nil && idempotent(x.method)
 			s.begin(x)
 			return true
 		}
 		s.conn.Abort(nil)
 	}
-	if limit := pool.client.maxConns; limit > 0 && pool.conns >= limit {
-		return false
-	}
-	pool.dial().begin(x)
-	return true
+	return false
+}
+
+// hasUnreadInput reports whether the kernel holds bytes or an end that the loop has not come round to.
+func hasUnreadInput(c *Conn) (has bool) {
+	raw, _ := c.SyscallConn()
+	_ = raw.Control(func(socket uintptr) {
+		_, _, err := syscall.Recvfrom(int(socket), make([]byte, 1), syscall.MSG_PEEK|syscall.MSG_DONTWAIT)
+		has = err != syscall.EAGAIN && err != syscall.ENOTSOCK
+	})
+	return has
 }
 
 // startWaiting follows whatever may have made room for another request.
 func (pool *httpPool) startWaiting() {
-	for len(pool.waiting) > 0 {
-		x := pool.waiting[0]
-		if pool.client.loop.isClosing() {
-			x.cancel(net.ErrClosed)
-		}
-		if x.done != nil && !pool.start(x) {
+	for ; len(pool.waiting) > 0; pool.waiting = pool.waiting[1:] {
+		switch x := pool.waiting[0]; {
+		case x.done == nil || pool.reuse(x):
+		case pool.isFull():
 			return
+		case !pool.dial(x):
+			x.finish(nil, net.ErrClosed)
 		}
-		pool.waiting[0], pool.waiting = nil, pool.waiting[1:]
+		pool.waiting[0] = nil
 	}
 	if pool.conns == 0 {
 		delete(pool.client.pools, pool.origin)
 	}
 }
 
-func (pool *httpPool) dial() *httpClientSession {
+func (pool *httpPool) isFull() bool {
+	return pool.client.maxConns > 0 && pool.conns >= pool.client.maxConns
+}
+
+// dial sends x on a new connection, or returns false if the loop is closed.
+func (pool *httpPool) dial(x *exchange) bool {
 	cfg := &pool.client.plain
 	if pool.origin.secure {
 		cfg = &pool.client.secure
 	}
 	c := pool.client.loop.Dial("tcp", pool.origin.address, cfg)
+	if _, err := c.Write(nil); err != nil {
+		return false
+	}
 	s := clientSession(c)
 	s.pool, s.conn, s.parser.responses = pool, c, true
 	pool.conns++
-	return s
+	s.begin(x)
+	return true
 }
 
 // An httpClientSession is the client's side of one connection.
 type httpClientSession struct {
-	pool     *httpPool
-	conn     *Conn
-	parser   httpParser
-	response Response
-	exchange *exchange // nil while idle
-	surplus  bool      // more input follows the piece being taken
+	pool      *httpPool
+	conn      *Conn
+	parser    httpParser
+	response  Response
+	exchange  *exchange // nil while idle
+	idleSince time.Time
+	surplus   bool // more input follows the piece being taken
 }
 
 func clientSession(c *Conn) *httpClientSession { return State(c, (*httpClientSession).release) }
@@ -224,7 +244,7 @@ func (s *httpClientSession) succeed() {
 	case !reusable || len(pool.idle) >= maxIdlePerOrigin:
 		_ = c.Close()
 	default: // before the callback, which may well make the next request
-		pool.idle = append(pool.idle, s)
+		pool.idle, s.idleSince = append(pool.idle, s), c.Loop().Now()
 		c.SetRef(false)
 		pool.startWaiting()
 	}
@@ -287,9 +307,8 @@ func (s *httpClientSession) release(closed error) {
 	s.leavePool()
 	pool.conns--
 	_, socketFailed := errors.AsType[*os.SyscallError](closed)
-	if x != nil && x.repeatable && (socketFailed || errors.Is(closed, io.ErrUnexpectedEOF)) && !pool.client.loop.isClosing() {
+	if x != nil && x.repeatable && (socketFailed || errors.Is(closed, io.ErrUnexpectedEOF)) && pool.dial(x) {
 		x.repeatable = false
-		pool.dial().begin(x)
 		return
 	}
 	pool.startWaiting()

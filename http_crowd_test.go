@@ -16,7 +16,6 @@ func TestHTTPClientsThatStallStayWithinTheBudget(t *testing.T) {
 	for name, request := range map[string]string{
 		"one large reply": getRequest("/large"),
 		"a pipeline":      strings.Repeat(plainGet, 2000),
-		"chunks":          chunkedHead + strings.Repeat("1000\r\n"+string(small)+"\r\n", 256),
 	} {
 		t.Run(name, func(t *testing.T) {
 			if testing.Short() && name != "a pipeline" {

@@ -105,15 +105,13 @@ func replay(nc net.Conn, input []byte) net.Conn {
 	return c
 }
 
-// A replayConn has the optional methods that net/http looks for in a connection.
+// A replayConn keeps CloseWrite, by which net/http closes without destroying the end of its response.
 type replayConn struct {
 	net.Conn
 	input io.Reader
 }
 
 func (c replayConn) Read(p []byte) (int, error) { return c.input.Read(p) }
-
-func (c replayConn) ReadFrom(r io.Reader) (int64, error) { return io.Copy(c.Conn, r) }
 
 func (c replayConn) CloseWrite() error {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {

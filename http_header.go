@@ -59,15 +59,9 @@ func (h Header) joined(name string) (list []byte) {
 // Proxy-Authenticate, Proxy-Authorization, TE, Trailer, Transfer-Encoding and Upgrade. It also
 // leaves out a Content-Length that Transfer-Encoding has overruled.
 func (h Header) Pairs() []string {
-	named := map[string]bool{}
-	for name, value := range h.All() {
-		if equalFold(name, "connection") {
-			for item := range listItems(value) {
-				named[strings.ToLower(string(item))] = true
-			}
-		} else if equalFold(name, "transfer-encoding") {
-			named["content-length"] = true
-		}
+	named := map[string]bool{"content-length": h.Get("Transfer-Encoding") != nil}
+	for item := range listItems(h.joined("Connection")) {
+		named[strings.ToLower(string(item))] = true
 	}
 	var pairs []string
 	for name, value := range h.All() {

@@ -172,7 +172,7 @@ func (w Reply) SendFile(f *os.File, offset, size int64) error {
 	if call == nil {
 		return net.ErrClosed
 	}
-	if err := checkSpan(offset, size); err != nil {
+	if err := w.s.conn.SendFile(f, offset, min(size, 0)); err != nil { // this only checks the numbers
 		return err
 	}
 	return call.body.frame(size, func() error { return w.s.conn.SendFile(f, offset, size) })

@@ -158,11 +158,11 @@ func TestTheTimeForAHeaderStandsStillWhileTheServerDoes(t *testing.T) {
 		pass(0)
 		pass(30 * time.Second)
 		c.Pause()
+		peer.say("\r\n")
 		for range 20 {
 			pass(time.Second)
 		}
 		c.Resume()
-		peer.say("\r\n")
 		peer.receives([]byte("HTTP/1.1 204"))
 	})
 }

@@ -165,7 +165,7 @@ func (s *httpSession) timeHead() {
 		return
 	}
 	call.headTimer = s.conn.Loop().NewTimer(time.Second, 0, func(t *Timer) {
-		if !s.conn.holdsInput() {
+		if !hasUnreadInput(s.conn) { // or else it is this end that keeps the header waiting
 			ticks++
 		}
 		if ticks < headerTicks {

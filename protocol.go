@@ -135,18 +135,6 @@ func (c *Conn) charge(delta int) {
 	}
 }
 
-// holdsInput reports whether this end keeps the peer's input waiting, for whatever reason.
-func (c *Conn) holdsInput() bool { return c.held(^byState) }
-
-// isQuiet reports whether an idle connection can still be written, and has had nothing from
-// its peer, not even an end. Outside Run the poll has not looked, so this asks the kernel.
-func (c *Conn) isQuiet() bool {
-	return c.output == outputOpen && !c.sawEOF() && (c.Loop().depth > 0 || !c.pollsReadable())
-}
-
-// isClosing reports whether Close has been called, after which nothing can be dialed.
-func (l *Loop) isClosing() bool { return l.closing }
-
 // shield calls fn, and logs a panic in it.
 func (l *Loop) shield(fn func()) { l.streams().shield(fn) }
 

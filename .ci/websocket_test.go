@@ -200,7 +200,7 @@ func evServer(s setting, endings chan<- string) string {
 	echo := s.webSocket().Config(&ev.Config{
 		OnMessage: func(c *ev.Conn, msg []byte) {
 			if string(msg) == "close" {
-				c.CloseFor(&ev.CloseError{Code: 4001, Reason: "as asked"})
+				_ = c.CloseFor(&ev.CloseError{Code: 4001, Reason: "as asked"})
 				return
 			}
 			_, binary := c.WebSocket()
@@ -229,7 +229,7 @@ func evClient(s setting, url string, messages []message) (ended string) {
 	defer loop.Close()
 	sendNext := func(c *ev.Conn) {
 		if len(messages) == 0 {
-			c.CloseFor(&ev.CloseError{Code: 4000, Reason: "done"})
+			_ = c.CloseFor(&ev.CloseError{Code: 4000, Reason: "done"})
 			return
 		}
 		c.SetBinary(messages[0].Binary)

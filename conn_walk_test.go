@@ -205,7 +205,7 @@ func (w *connWalk) step(inCallback bool) {
 	case op < 38:
 		w.steer(op - 20)
 	case op < 54:
-		data = bytes.ReplaceAll(data, []byte("\r"), nil)[:min(len(data)/2, 1<<(5*w.random.IntN(4)))]
+		data = bytes.ReplaceAll(data[:min(len(data), 1<<(5*w.random.IntN(4)))], []byte("\r"), []byte(" "))
 		data = append(data, "\n.\n"[:w.random.IntN(4)]...)
 		w.note("peerSays:%d", len(data))
 		w.peer.say(data)

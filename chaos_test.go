@@ -235,7 +235,7 @@ func (e *chaosEra) answer(conn *Conn, c *chaosClient, frame []byte) {
 	}
 	switch betrays := c.received > c.whole/2; {
 	case c.reply == repliesByGo:
-		conn.Go(func() func() { return func() { write(frame) } })
+		_ = conn.Go(func() func() { return func() { write(frame) } })
 	case c.reply == repliesBySend:
 		conn.Pause()
 		e.sending.Go(func() {

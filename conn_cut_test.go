@@ -9,8 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	. "github.com/ev/ev"
 )
 
@@ -34,13 +32,6 @@ func passHours(p *connProbe) {
 	for range 10 {
 		pass(time.Hour)
 	}
-}
-
-// seesResetByItself is seesReset for a loop that may have been closed.
-func (p connPeer) seesResetByItself() {
-	p.t.Helper()
-	_, err := io.ReadAll(p)
-	mustMatch(p.t, err, unix.ECONNRESET)
 }
 
 func TestACutThatDropsOutputResetsThePeer(t *testing.T) {
@@ -129,8 +120,8 @@ func TestACallbackThatPanicsInMidReplyResetsThePeer(t *testing.T) {
 		"OnEOF":          {OnEOF: stumble},
 		"OnClosing":      {OnClosing: func(c *Conn, _ []byte, _ error) { stumble(c) }},
 		"Frame":          {OnMessage: echoBytes, Frame: func(*Conn, []byte, bool) (_, _ []byte, _ error) { panic(io.ErrNoProgress) }},
-		"Go's work":      onMessage(func(c *Conn) { c.Go(func() func() { panic(io.ErrNoProgress) }) }),
-		"Go's result":    onMessage(func(c *Conn) { c.Go(func() func() { return func() { stumble(c) } }) }),
+		"Go's work":      onMessage(func(c *Conn) { _ = c.Go(func() func() { panic(io.ErrNoProgress) }) }),
+		"Go's result":    onMessage(func(c *Conn) { _ = c.Go(func() func() { return func() { stumble(c) } }) }),
 		"deferred Close": onMessage(func(c *Conn) { defer c.Close(); stumble(c) }),
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 func replyLater(gate <-chan struct{}) Config {
 	return Config{Split: Lines, OnMessage: func(c *Conn, msg []byte) {
 		line := string(msg)
-		c.Go(func() func() {
+		_ = c.Go(func() func() {
 			<-gate
 			return func() { _, _ = c.WriteString(strings.ToUpper(line)) }
 		})
@@ -61,7 +61,7 @@ func TestInputWaitsForTheLastOfSeveralGos(t *testing.T) {
 		p, peer := r.accept("tcp", Config{})
 		gate := make(chan struct{})
 		for range 3 {
-			p.Go(func() func() { <-gate; return nil })
+			_ = p.Go(func() func() { <-gate; return nil })
 		}
 		peer.say("?")
 		for range 3 {
@@ -109,7 +109,7 @@ func TestGoServesACrowdOfWhichSomePanicAndSomeLeave(t *testing.T) {
 		goroutines, closes := runtime.NumGoroutine(), 0
 		_, peers := r.crowd(clients, Config{Split: Lines, OnClose: func(*Conn, error) { closes++ }, OnMessage: func(c *Conn, msg []byte) {
 			line := string(msg)
-			c.Go(func() func() {
+			_ = c.Go(func() func() {
 				switch line {
 				case "panic":
 					panic(line)

@@ -175,7 +175,7 @@ func TestMaxSilenceDoesNotCountWhileInputIsHeldBack(t *testing.T) {
 		"SetOwing": func(p *connProbe) func() { p.SetOwing(true, true); return func() { p.SetOwing(false, false) } },
 		"Go": func(p *connProbe) func() {
 			release, done := make(chan struct{}), false
-			p.Go(func() func() { <-release; return func() { done = true } })
+			_ = p.Go(func() func() { <-release; return func() { done = true } })
 			return func() {
 				close(release)
 				for !done {

@@ -29,11 +29,31 @@ var layers = [][]string{
 	strings.Fields("http rpc websocket"),
 }
 
-// hidden lists, for each layer, what it may not use of those below: packages, and names.
-var hidden = [][]string{
-	nil,
-	strings.Fields("anfd anfds fdchanges fdChange fdEvent pendings occupied invokePending backend ring"),
-	strings.Fields("anfd anfds pendings invokePending backend ring IO io fd Fd transfer golang.org/x/sys/unix"),
+// hiddenFromStreams is what the streams layer may not use of the loop.
+var hiddenFromStreams = strings.Fields("anfd anfds fdchanges fdChange fdEvent pendings occupied invokePending backend ring")
+
+// protocolHelpers are the only private names of the lower layers that a protocol may use. None
+// of them reads or moves a connection's states, so a user's protocol can do all that these do.
+var protocolHelpers = slices.Concat(
+	// Pooled buffers, and their place in the budget.
+	strings.Fields("chunk newChunk buf append bytes room resize drop free smallestChunk largestChunk"),
+	strings.Fields("scratch writeScratch freeAfterFrame charge spoil"),
+	// The defaults that the documentation of Config gives.
+	strings.Fields("maxMessage maxBuffered linger largestMessage"),
+	// Errors, and the loop's log.
+	strings.Fields("closedBy errUndecodable checkOwner warn shield soon whenDone"),
+)
+
+// mayUse reports whether a file of one layer may use a name that is declared in another.
+func mayUse(user, owner int, name string) bool {
+	switch {
+	case owner >= user:
+		return owner == user
+	case user == 1:
+		return !slices.Contains(hiddenFromStreams, name)
+	default:
+		return token.IsExported(name) || slices.Contains(protocolHelpers, name)
+	}
 }
 
 func layerOf(file string) int {
@@ -82,14 +102,10 @@ func TestALayerUsesOnlyWhatIsBelowIt(t *testing.T) {
 	for use, object := range info.Uses {
 		at := fset.Position(use.Pos())
 		user, name := max(layerOf(at.Filename), 0), object.Name()
-		if imported, ok := object.(*types.PkgName); ok {
-			if name = imported.Imported().Path(); !strings.Contains(name, "/") {
-				continue
-			}
-		} else if object.Pkg() != pkg {
-			continue
+		if imported, ok := object.(*types.PkgName); ok && user == 2 && imported.Name() == "unix" {
+			t.Errorf("%v: a protocol may not make system calls", at)
 		}
-		if layerOf(fset.Position(object.Pos()).Filename) > user || slices.Contains(hidden[user], name) {
+		if object.Pkg() == pkg && !mayUse(user, max(layerOf(fset.Position(object.Pos()).Filename), 0), name) {
 			t.Errorf("%v: this layer may not use %s", at, name)
 		}
 	}

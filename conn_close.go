@@ -222,7 +222,11 @@ func (c *Conn) finishOutput() {
 	case c.parting == detaching && c.flushed():
 		c.schedule() // the descriptor is handed over in a turn, when no read is under way
 		return
-	case c.onlyFINIsLeft() && (c.parting != closing || !c.closeIsComplete(c.undelivered())): // else closing the descriptor sends it
+	case !c.onlyFINIsLeft():
+	case c.parting == closing && !c.awaitsPeersEOF() && c.undelivered() == 0 && !c.resetHidesLoss():
+		c.end(cleanly, c.ending().reason) // closing the descriptor sends the FIN
+		return
+	default:
 		c.moveOutput(outputShut)
 		_ = unix.Shutdown(c.io.Fd(), unix.SHUT_WR) // if the socket has failed, the poll says so
 	}
@@ -254,14 +258,11 @@ func (c *Conn) undelivered() int64 {
 	return c.out.size + c.underway() + max(inKernel, 0)
 }
 
-// closeIsComplete reports whether a closing connection has nothing left to wait for.
-func (c *Conn) closeIsComplete(undelivered int64) bool {
-	if undelivered > 0 || c.output != outputShut && !c.onlyFINIsLeft() {
-		return false
-	}
+// awaitsPeersEOF reports whether a close lingers, so that late input cannot cause a reset.
+func (c *Conn) awaitsPeersEOF() bool {
 	cfg := c.Config()
 	unanswered := c.ending().badInput != nil && cfg.OnClosing == nil // a peer at fault is not waited for
-	return c.sawEOF() || cfg.Linger < 0 || unanswered || !c.medium.isSocket()
+	return !c.sawEOF() && cfg.Linger >= 0 && !unanswered && c.medium.isSocket()
 }
 
 // checkClose ends a Close or Detach that is complete or stuck. The kernel has no event for
@@ -276,25 +277,22 @@ func (c *Conn) checkClose() {
 		e.left, e.progress = left, now
 	}
 	patience := cfg.within(c.streams().timeouts.stall)
-	delivered := c.parting == closing && e.left == 0 && c.flushed()
+	delivered := c.parting == closing && left == 0 && c.output == outputShut
 	if delivered {
 		patience = cfg.linger()
 	}
 	waited := now - e.progress
 	switch {
-	case c.parting == closing && c.closeIsComplete(e.left), delivered && waited >= patience:
+	case delivered && (!c.awaitsPeersEOF() || waited >= patience):
 		c.end(cleanly, e.reason)
 	case waited >= patience:
 		c.end(abruptly, errStalled)
-	case !c.closeIsWaitingOnlyForAcks():
+	case c.awaitsPeersEOF() || !c.flushed(): // the poll will bring it back sooner
 		c.checkCloseAfter(min(patience/4, time.Second))
 	case !c.checkSocket():
 		c.checkCloseAfter(min(waited+time.Millisecond, patience/4, time.Second))
 	}
 }
-
-// closeIsWaitingOnlyForAcks reports whether the close ends without another event from the poll.
-func (c *Conn) closeIsWaitingOnlyForAcks() bool { return c.sawEOF() || c.closeIsComplete(0) }
 
 func (c *Conn) checkCloseAfter(delay time.Duration) {
 	e := c.ending()

@@ -199,7 +199,7 @@ func (l *Loop) fdReserve(fd int) bool {
 	if fd > 2*len(l.anfds)+1024 && !isOpen(fd) {
 		return false
 	}
-	grown := make([]anfd, max(fd+1, 2*len(l.anfds), 64))
+	grown := make([]anfd, max(fd+1, 64, 2*len(l.anfds), min(4*len(l.anfds), 1<<16))) // growing fast leaves less garbage
 	copy(grown, l.anfds)
 	l.anfds = grown
 	return true

@@ -1,6 +1,9 @@
 package ev
 
-import "net"
+import (
+	"errors"
+	"net"
+)
 
 // An Async is a watcher that other goroutines trigger. Unlike [Loop.Post] it merges
 // their sends, needs no memory for each, and keeps Run alive while it is active.
@@ -64,18 +67,24 @@ func offload[T any](l *Loop, work func() (T, error), done func(T, error), drop f
 	owed.Start()
 	l.hold()
 	go func() {
-		result, err := work()
-		deliver := func() {
-			if !owed.Active() {
-				drop(result)
-				return
+		var result T
+		err := errGoexit
+		defer func() {
+			deliver := func() {
+				if !owed.Active() {
+					drop(result)
+					return
+				}
+				owed.Stop()
+				finish(result, err)
 			}
-			owed.Stop()
-			finish(result, err)
-		}
-		if l.Post(deliver) != nil {
-			drop(result)
-		}
+			if l.Post(deliver) != nil {
+				drop(result)
+			}
+		}()
+		result, err = work()
 	}()
 	return nil
 }
+
+var errGoexit = errors.New("ev: the work has ended its goroutine without a result")

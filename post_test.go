@@ -210,6 +210,14 @@ func TestGoDeliversItsResultOnTheLoop(t *testing.T) {
 	})
 }
 
+func TestGoReportsWorkThatEndsItsGoroutine(t *testing.T) {
+	eachRig(t, func(r *loopRig) {
+		work := func() (int, error) { runtime.Goexit(); return 7, nil }
+		check(r.t, Go(r.Loop, work, func(n int, err error) { r.note(fmt.Sprint(n, err != nil)) }))
+		r.run(UntilDone, "0 true")
+	})
+}
+
 func TestResultThatComesDuringOrAfterCloseIsDropped(t *testing.T) {
 	eachRig(t, func(r *loopRig) {
 		proceed, dropped := make(chan int), make(chan int, 2)

@@ -88,7 +88,14 @@ func TestProxyPassesOnAReset(t *testing.T) {
 
 func TestProxyShutdownLetsConnectionsFinishUntilTheDeadline(t *testing.T) {
 	eachBackend(t, func(t rig) {
-		for grace, finish := range map[string]func(c, target client){"1h": converse, "10ms": func(c, _ client) { c.expectEOF() }} {
+		isReset := func(c, target client) {
+			for _, end := range []client{c, target} {
+				if _, err := io.ReadAll(end); !errors.Is(err, syscall.ECONNRESET) {
+					t.Error("an end of a cut stream got", err)
+				}
+			}
+		}
+		for grace, finish := range map[string]func(c, target client){"1h": converse, "10ms": isReset} {
 			p, accept := t.proxy("-grace", grace)
 			c, target := t.dial(p.address()), accept()
 			target.send("hello")

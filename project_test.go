@@ -182,7 +182,7 @@ func documents(t *testing.T) map[string]string {
 
 // A block of Go in a document is a whole program, or statements that may use loop and cfg.
 func TestCodeInDocumentsCompiles(t *testing.T) {
-	packages := append(strings.Fields("context crypto/tls encoding/binary encoding/json errors fmt io log log/slog net net/netip os strconv syscall time"), modulePath)
+	packages := append(strings.Fields("context crypto/tls encoding/binary encoding/json errors fmt io log log/slog net net/netip os strconv strings syscall time"), modulePath)
 	var preamble strings.Builder
 	for _, p := range packages {
 		fmt.Fprintf(&preamble, "import %q;", p)

@@ -93,7 +93,10 @@ func readFrame(r io.Reader, masked bool) (f wsFrame, mask []byte, err error) {
 	case 127:
 		n, least = binary.BigEndian.Uint64(take(8)), 65536
 	}
-	if err == nil && (n < least || n > 1<<30 || masked != (head[1] >= 0x80)) {
+	if err != nil {
+		return f, nil, err
+	}
+	if n < least || n > 1<<30 || masked != (head[1] >= 0x80) {
 		return f, nil, fmt.Errorf("the head %x, with the length %d", head, n)
 	}
 	if mask = make([]byte, 4); masked {

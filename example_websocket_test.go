@@ -42,7 +42,7 @@ func ExampleWebSocket() {
 // A handler checks the request before it upgrades, and a client learns why it was refused or closed.
 func ExampleWebSocket_Dial() {
 	member := ev.WebSocket{}.Config(&ev.Config{
-		OnOpen: func(c *ev.Conn) { c.CloseFor(&ev.CloseError{Code: 4000, Reason: "the room is full"}) },
+		OnOpen: func(c *ev.Conn) { _ = c.CloseFor(&ev.CloseError{Code: 4000, Reason: "the room is full"}) },
 	})
 	loop, address := localServer(ev.HTTPServer(func(w ev.Reply, r *ev.Request) {
 		if string(r.Header.Get("Authorization")) == "Bearer secret" {

@@ -87,13 +87,13 @@ func (p *wsProtocol) carried() any { return p.user.Protocol }
 
 // A wsState is one connection's state. It lasts as long as the connection does.
 type wsState struct {
-	subprotocol *string
+	subprotocol *string    // one of WebSocket.Subprotocols, or nil
 	fragments   *chunk     // the message so far, if it is in several frames or compressed
 	passage     *wsPassage // nil while the connection is simply open
 
 	stage       wsStage
 	client      bool
-	windowBits  uint8
+	windowBits  uint8  // of this end's compressor, or 0 for no compression
 	incoming    wsKind // of the latest message's first frame, and wsFinal once it is whole
 	sendsBinary bool
 	writing     wsKind                           // what the Write that is under way is, unless it is a message

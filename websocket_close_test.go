@@ -20,7 +20,7 @@ func TestWebSocketAnswersACloseAfterTheReplies(t *testing.T) {
 		for _, code := range []int{1000, 1001, 1002, 1003, 1005, 1007, 1011, 1014, 3000, 4999} {
 			p, peer := open(WebSocket{}, Config{OnMessage: func(c *Conn, msg []byte) {
 				reply := string(msg)
-				c.Go(func() func() { return func() { _, _ = c.WriteString(reply) } })
+				_ = c.Go(func() func() { return func() { _, _ = c.WriteString(reply) } })
 			}})
 			want, closing := CloseError{code, "née"}, closeFrame(code, "née")
 			if code == 1005 {
@@ -30,9 +30,9 @@ func TestWebSocketAnswersACloseAfterTheReplies(t *testing.T) {
 			peer.gets(textFrame("one"), textFrame("two"), closing)
 			peer.leaves()
 			if code == 1000 || code == 1001 || code == 1005 {
-				mustEqual(r.t, *p.endsWithCode(code, io.EOF), want)
+				mustEqual(r.t, p.endsWithCode(code, io.EOF), want)
 			} else {
-				mustEqual(r.t, *p.endsWithCode(code), want)
+				mustEqual(r.t, p.endsWithCode(code), want)
 			}
 			p.gets("one", "two")
 		}
@@ -82,6 +82,28 @@ func TestWebSocketCloseThatIsNotAnsweredIsNotClean(t *testing.T) {
 	})
 }
 
+func TestWebSocketCloseWaitsForAPeerThatIsStillReading(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		pass := r.freeze()
+		p := &connProbe{r: r}
+		peer := r.join(r.listen("unix", WebSocket{}.Config(p.observe(Config{}))))
+		p.SetBinary(true)
+		const count = 4
+		for range count {
+			p.write(bulk())
+		}
+		check(r.t, p.Close())
+		for range count {
+			peer.gets(wsFrame{fin | opBinary, string(bulk())})
+			pass(4 * time.Second)
+		}
+		peer.gets(closeFrame(1000, ""))
+		peer.sends(closeFrame(1000, ""))
+		peer.leaves()
+		p.endsWith()
+	})
+}
+
 // Sections 5.5, 5.5.1 and 7.4.1: whatever the reason, the frame is a valid one.
 func TestWebSocketCloseForSendsItsReason(t *testing.T) {
 	cases := []struct {
@@ -101,7 +123,7 @@ func TestWebSocketCloseForSendsItsReason(t *testing.T) {
 	eachRole(t, func(r connRig, open wsOpener) {
 		for _, c := range cases {
 			p, peer := open(WebSocket{}, Config{})
-			p.CloseFor(c.reason)
+			check(r.t, p.CloseFor(c.reason))
 			peer.gets(c.want)
 			peer.sends(c.want)
 			peer.leaves()
@@ -178,6 +200,16 @@ func TestWebSocketShutdownSaysGoingAway(t *testing.T) {
 		peer.leaves()
 		p.endsWithCode(1001, net.ErrClosed)
 		r.until(func() bool { return done })
+	})
+}
+
+func TestWebSocketOnShutdownRunsOnlyForThoseThatAreOpen(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		server := r.listen("tcp", WebSocket{}.Config(&Config{OnShutdown: func(c *Conn) { _, _ = c.WriteString("leaving") }}))
+		silent, peer := r.knock(server, ""), r.join(server)
+		server.Shutdown(-1, nil)
+		silent.leaves()
+		peer.gets(textFrame("leaving"))
 	})
 }
 

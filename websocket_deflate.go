@@ -44,7 +44,7 @@ func inflate(payload *chunk, limit int) (*chunk, error) {
 	for finals := 0; z.source.Len() > len(deflateTail); finals++ {
 		_ = z.flate.(flate.Resetter).Reset(&z.source, out.bytes()) // it never fails
 		switch err := out.readFrom(z.flate, limit); {
-		case err == ErrTooLarge || finals == maxFinalBlocks:
+		case len(out.bytes()) > limit || finals == maxFinalBlocks:
 			return out.drop(), wsTooLarge()
 		case err != io.EOF:
 			return out.drop(), &CloseError{closeBadData, "a message that does not inflate"}
@@ -53,23 +53,15 @@ func inflate(payload *chunk, limit int) (*chunk, error) {
 	return out, nil
 }
 
-// readFrom appends from r until that fails, or until it would pass limit, which is ErrTooLarge.
-func (k *chunk) readFrom(r io.Reader, limit int) error {
-	for {
-		if len(k.buf) == limit { // to look for more without doubling the buffer
-			if n, err := r.Read(make([]byte, 1)); n == 0 {
-				return err
-			}
-			return ErrTooLarge
-		}
+// readFrom appends from r until that fails, or until k holds more than limit.
+func (k *chunk) readFrom(r io.Reader, limit int) (err error) {
+	for n := 0; err == nil && len(k.buf) <= limit; k.buf = k.buf[:len(k.buf)+n] {
 		if len(k.room()) == 0 {
 			k.resize(1)
 		}
-		n, err := r.Read(k.buf[len(k.buf):min(cap(k.buf), limit)])
-		if k.buf = k.buf[:len(k.buf)+n]; err != nil {
-			return err
-		}
+		n, err = r.Read(k.room())
 	}
+	return err
 }
 
 var deflaters = sync.Pool{New: func() any {

@@ -26,12 +26,6 @@ const (
 	withoutTakeover = "permessage-deflate; server_no_context_takeover; client_no_context_takeover"
 )
 
-// wsTerms are what a handshake has agreed.
-type wsTerms struct {
-	subprotocol *string // one of WebSocket.Subprotocols, or nil
-	windowBits  uint8   // of this end's compressor, or 0 for no compression
-}
-
 // offer returns the fields of a client's request.
 func (ws *WebSocket) offer(key string) []string {
 	fields := []string{"Upgrade", "websocket", "Connection", "Upgrade", fieldKey, key, fieldVersion, wsVersion}
@@ -95,22 +89,21 @@ func (ws *WebSocket) allows(origin, host []byte, secure bool) bool {
 	return slices.ContainsFunc(ws.Origins, func(allowed string) bool { return allowed == "*" || equalFold(origin, allowed) })
 }
 
-// agree appends the fields of the 101 that answers a good request, apart from Connection.
-func (ws *WebSocket) agree(fields []string, request Header) ([]string, wsTerms) {
-	var terms wsTerms
+// agree notes in s what is agreed with a good request. It appends the fields of the 101, apart from Connection.
+func (ws *WebSocket) agree(s *wsState, request Header, fields []string) []string {
 	fields = append(fields, "Upgrade", "websocket", fieldAccept, acceptance(request.Get(fieldKey)))
-	if terms.subprotocol = ws.firstOf(request.joined(fieldProtocol)); terms.subprotocol != nil {
-		fields = append(fields, fieldProtocol, *terms.subprotocol)
+	if s.subprotocol = ws.firstOf(request.joined(fieldProtocol)); s.subprotocol != nil {
+		fields = append(fields, fieldProtocol, *s.subprotocol)
 	}
 	if offer, _, _ := findDeflate(request); offer.valid && ws.Compress {
 		agreed := withoutTakeover
 		if offer.serverBits != 0 {
 			agreed += "; server_max_window_bits=" + strconv.Itoa(int(offer.serverBits))
 		}
-		terms.windowBits = cmp.Or(offer.serverBits, largestWindowBits)
+		s.windowBits = cmp.Or(offer.serverBits, largestWindowBits)
 		fields = append(fields, fieldExtensions, agreed)
 	}
-	return fields, terms
+	return fields
 }
 
 // firstOf returns the first of the subprotocols that is in a list, or nil.
@@ -125,28 +118,28 @@ func (ws *WebSocket) firstOf(list []byte) *string {
 	return nil
 }
 
-// confirm judges the response to an offer that was made with key.
-func (ws *WebSocket) confirm(response *httpHead, key string) (wsTerms, error) {
+// confirm judges the response to a client's offer, and notes in s what is agreed.
+func (ws *WebSocket) confirm(s *wsState, response *httpHead) error {
 	h := response.header
 	chosen := h.joined(fieldProtocol)
-	terms := wsTerms{subprotocol: ws.firstOf(chosen)}
+	s.subprotocol = ws.firstOf(chosen)
 	deflate, extensions, _ := findDeflate(h)
 	switch {
 	case response.status != 101:
-		return terms, &CloseError{response.status, "from the server, in place of 101"}
+		return &CloseError{response.status, "from the server, in place of 101"}
 	case !equalFold(h.joined("Upgrade"), "websocket") || !hasToken(h.joined("Connection"), "upgrade"):
-		return terms, wsViolation("a response that is no upgrade to WebSocket")
-	case string(h.joined(fieldAccept)) != acceptance([]byte(key)):
-		return terms, wsViolation("a wrong " + fieldAccept)
-	case chosen != nil && (terms.subprotocol == nil || !isToken(chosen)):
-		return terms, wsViolation("a subprotocol that was not offered")
+		return wsViolation("a response that is no upgrade to WebSocket")
+	case string(h.joined(fieldAccept)) != acceptance([]byte(s.passage.key)):
+		return wsViolation("a wrong " + fieldAccept)
+	case chosen != nil && (s.subprotocol == nil || !isToken(chosen)):
+		return wsViolation("a subprotocol that was not offered")
 	case extensions == 0:
-		return terms, nil
+		return nil
 	case extensions > 1 || !ws.Compress || !deflate.valid || !deflate.serverStartsAfresh || deflate.clientBitsOpen:
-		return terms, wsViolation("an extension on terms that were not offered")
+		return wsViolation("an extension on terms that were not offered")
 	}
-	terms.windowBits = cmp.Or(deflate.clientBits, largestWindowBits)
-	return terms, nil
+	s.windowBits = cmp.Or(deflate.clientBits, largestWindowBits)
+	return nil
 }
 
 // acceptance returns the proof that a server has understood the request with this key.

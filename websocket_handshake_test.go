@@ -454,3 +454,11 @@ func TestWebSocketOverTLS(t *testing.T) {
 		r.require(untrusted && !p.opened, "closed with %v", p.reason)
 	})
 }
+
+func TestWebSocketDialOnAClosedLoopDoesNothing(t *testing.T) {
+	l := newLoop(t)
+	check(t, l.Close())
+	c, err := WebSocket{}.Dial(l, "ws://127.0.0.1:1", &Config{OnClose: func(*Conn, error) { t.Error("OnClose ran") }})
+	check(t, err)
+	mustMatch(t, c.Send(nil), net.ErrClosed)
+}

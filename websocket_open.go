@@ -112,9 +112,9 @@ func (p *wsProtocol) shake(c *Conn, s *wsState, data []byte, seen int) (size int
 		s.pass().limitHandshake(c, wsRequestTimeout)
 		return size, nil
 	case s.client:
-		err = p.takeResponse(s, &parser.httpHead)
+		err = p.confirm(s, &parser.httpHead)
 	default:
-		err = p.takeRequest(c, s, &parser.httpHead)
+		err = p.answer(c, s, &parser.httpHead)
 	}
 	if err == nil {
 		p.open(c, s)
@@ -122,21 +122,11 @@ func (p *wsProtocol) shake(c *Conn, s *wsState, data []byte, seen int) (size int
 	return size, err
 }
 
-func (p *wsProtocol) takeResponse(s *wsState, response *httpHead) error {
-	terms, err := p.confirm(response, s.passage.key)
-	if err == nil {
-		s.agree(terms)
-	}
-	return err
-}
-
-func (p *wsProtocol) takeRequest(c *Conn, s *wsState, request *httpHead) error {
-	if refusal := p.refusal(request, c.Config().TLS != nil); refusal != nil {
+func (p *wsProtocol) answer(c *Conn, s *wsState, request *httpHead) error {
+	if refusal := p.refusal(request, c.TLS() != nil); refusal != nil {
 		return s.refuse(c, refusal)
 	}
-	fields, terms := p.agree(append(make([]string, 0, 10), "Connection", "Upgrade"), request.header)
-	s.respond(c, 101, fields, "")
-	s.agree(terms)
+	s.respond(c, 101, p.agree(s, request.header, append(make([]string, 0, 10), "Connection", "Upgrade")), "")
 	return nil
 }
 
@@ -161,14 +151,12 @@ func (p *wsProtocol) upgrade(w Reply, request *httpHead, cfg *Config, header []s
 		_ = w.Send(refusal.Code, []byte(refusal.Reason+"\n"), refusal.fields()...) // a failure closes the connection too
 		return refusal
 	}
-	fields, terms := p.agree(append(make([]string, 0, 12), header...), request.header)
+	s := wsOf(c)
 	opening := *cfg // OnOpen must run in a turn of the connection, and the drain of the 101 brings one
 	opening.OnDrain = p.drained
-	err := w.switchTo(&opening, fields)
+	err := w.switchTo(&opening, p.agree(s, request.header, slices.Clone(header)))
 	if err == nil {
-		s := wsOf(c)
-		s.agree(terms)
-		s.pass().upgraded = cfg
+		s.stage, s.pass().upgraded = wsAgreed, cfg
 	}
 	return err
 }
@@ -184,12 +172,9 @@ func (p *wsProtocol) finishUpgrade(c *Conn, s *wsState) bool {
 	return true
 }
 
-func (s *wsState) agree(terms wsTerms) {
-	s.stage, s.subprotocol, s.windowBits = wsAgreed, terms.subprotocol, terms.windowBits
-}
-
 // open sends what was written early, and calls the user's OnOpen unless they have closed already.
 func (p *wsProtocol) open(c *Conn, s *wsState) {
+	s.stage = wsAgreed
 	if w := s.passage; w != nil {
 		w.stopTimer()
 		s.write(c, wsVerbatim, w.early)

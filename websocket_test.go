@@ -265,13 +265,13 @@ func eachRole(t *testing.T, test func(r connRig, open wsOpener)) {
 }
 
 // endsWithCode is endsWith for a reason that holds a CloseError.
-func (p *connProbe) endsWithCode(code int, want ...error) *CloseError {
+func (p *connProbe) endsWithCode(code int, want ...error) CloseError {
 	p.r.t.Helper()
 	p.r.until(func() bool { return p.closed })
 	status, found := errors.AsType[*CloseError](p.reason)
 	p.r.require(found && status.Code == code, "closed with %v, want the code %d", p.reason, code)
 	p.endsWith(append(want, status)...)
-	return status
+	return *status
 }
 
 func echoWithType(c *Conn, msg []byte) {

@@ -1,4 +1,5 @@
-// Package ci tests the ways in which people install the module.
+// Package ci tests the ways in which people install the module, and its work with other people's
+// WebSocket programs.
 package ci
 
 import (

@@ -19,7 +19,7 @@ func (t rig) webSocketServer(secure *tls.Config) (address string, reasons chan e
 		OnMessage: func(c *ev.Conn, msg []byte) {
 			switch _, binary := c.WebSocket(); string(msg) {
 			case "fail":
-				c.CloseFor(&ev.CloseError{Code: 4000, Reason: "as asked"})
+				_ = c.CloseFor(&ev.CloseError{Code: 4000, Reason: "as asked"})
 			case "bye":
 				_ = c.Close()
 			case "slow":

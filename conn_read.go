@@ -21,7 +21,7 @@ const (
 	trust = 8
 	// After a packet that was too large for the loop's buffer, the next read gets a buffer of
 	// its own, of that size plus headroom. largestGuess is the logarithm of the largest.
-	largestGuess, headroom = 21, 4 << 10
+	largestGuess, headroom = 22, 4 << 10
 	// No connection moves more than this in each direction in one iteration.
 	largestBurst = 1 << 20
 )

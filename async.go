@@ -20,9 +20,9 @@ func (l *Loop) NewAsync(fn func(*Async)) *Async {
 	return a
 }
 
-// Send may be called from any goroutine. Several sends may share one callback, but one
-// begins after the last of them, if the watcher is active. The error is [net.ErrClosed]
-// if the loop is closed.
+// Send may be called from any goroutine. Several sends may share one callback. If the watcher is
+// active, a callback always begins after the last send. The error is [net.ErrClosed] if the loop
+// is closed.
 func (a *Async) Send() error {
 	m := &a.loop.mail
 	m.mu.Lock()
@@ -44,10 +44,10 @@ func (a *Async) receive() {
 	}
 }
 
-// Go runs work on a new goroutine, and then done with its result on the loop. It keeps
-// Run alive until then. If the loop is closed first, done gets [net.ErrClosed] in
-// [Loop.Close] and the result is dropped. If it is closing already, Go returns that
-// error and runs neither function.
+// Go runs work on a new goroutine, and then done with its result on the loop. It keeps Run alive
+// until then. If the loop is closed first, done gets [net.ErrClosed] in [Loop.Close] and the
+// result is dropped. If the loop is closing already, Go returns net.ErrClosed and runs neither
+// function.
 func Go[T any](l *Loop, work func() (T, error), done func(T, error)) error {
 	l.checkOwner("Go")
 	return offload(l, work, done, func(T) {})

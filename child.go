@@ -7,9 +7,10 @@ import (
 	"time"
 )
 
-// NewChild returns an inactive watcher that stops and calls fn once p has exited. It does
-// not reap p: call Wait for that and for the status, which then does not block, unless an
-// [os/exec.Cmd] is still copying its output. The error says that p cannot be watched.
+// NewChild returns an inactive watcher that stops and calls fn once p has exited. It does not
+// reap p. Call Wait to reap it and to get its status; Wait then does not block, unless an
+// [os/exec.Cmd] is still copying its output. An error passed to fn means that p cannot be
+// watched.
 //
 // On Linux without pidfds, as before 5.4 and under some emulators, an exit is seen within 100 ms.
 func (l *Loop) NewChild(p *os.Process, fn func(*Watcher, error)) *Watcher {

@@ -10,14 +10,14 @@ import (
 	"time"
 )
 
-// A Config holds the callbacks and limits of connections. Many may share one, on any
-// loops, so it must not be changed once it is in use. Every field is optional, and a nil
-// *Config is an empty one.
+// A Config holds the callbacks and limits of connections. Many connections, on any loops, may
+// share one Config, so it must not be changed once it is in use. Every field is optional, and a
+// nil *Config is an empty one.
 //
 // A connection's callbacks run on its loop, and never inside one another. A panic in one
 // is logged and resets that connection.
 type Config struct {
-	// Split cuts the input into messages. Nil delivers bytes as they come.
+	// Split cuts the input into messages. If it is nil, OnMessage gets the bytes as they come.
 	Split Splitter
 
 	// OnOpen runs first, once the connection is made and any TLS handshake is done.
@@ -28,10 +28,10 @@ type Config struct {
 	// OnDrain runs whenever all that was written has been handed to the kernel, or
 	// dropped because the socket has failed.
 	OnDrain func(c *Conn)
-	// OnEOF runs after the last message, once the peer has finished sending and the
-	// connection is not paused. Writing still works. Nil closes the connection.
+	// OnEOF runs after the last message, once the peer has finished sending and the connection is
+	// not paused. Writing still works. If OnEOF is nil, the connection closes.
 	OnEOF func(c *Conn)
-	// OnShutdown runs after [Server.Shutdown]. Nil closes the connection as soon as it
+	// OnShutdown runs after [Server.Shutdown]. If it is nil, the connection closes as soon as it
 	// is between two messages and not paused.
 	OnShutdown func(c *Conn)
 	// OnSilence runs when half of MaxSilence has passed, which is the time to send a ping.
@@ -47,54 +47,58 @@ type Config struct {
 	// machine); 0 means 16 MiB. A larger one closes the connection with [ErrTooLarge] as soon
 	// as its size is known. Without Split there are no messages to limit.
 	MaxMessage int
-	// HighWater holds back an accepted connection's input, between two messages, while
-	// more output than this is waiting; 0 means 256 KiB. Negative turns that off, for
-	// relays, and for clients that write everything before they read. Other connections
-	// always read, so that two ends with full queues cannot wait for each other.
+	// HighWater holds back an accepted connection's input, between two messages, while more
+	// output than this is waiting; 0 means 256 KiB. A negative value turns that off, which suits
+	// clients that write everything before they read. Dialed and adopted connections always read,
+	// so that two ends with full queues cannot wait for each other.
 	HighWater int
 	// MaxBuffered is the most output that may wait in memory after the socket has refused
 	// it; 0 means 64 MiB. A write that would pass it aborts the connection with [ErrOverflow].
 	MaxBuffered int
-	// MaxConns stops a server from accepting while it has so many connections; 0 means no limit.
+	// MaxConns stops a server from accepting while it has this many connections; 0 means no
+	// limit.
 	MaxConns int
-	// IdleTimeout closes a connection on which no byte has moved for so long; 0 means never.
-	// It spares one that is paused with no output waiting: that is not the peer's fault.
+	// IdleTimeout closes a connection on which no byte has moved for this long; 0 means never. It
+	// spares a connection that is paused with no output waiting, since that is not the peer's
+	// fault.
 	IdleTimeout time.Duration
-	// MaxSilence closes a connection whose peer has sent nothing for so long; 0 means never.
-	// This end's own writes do not renew it. It spares a connection whose input this end
-	// holds back, a peer that has sent its EOF, and one that is still reading a backlog.
+	// MaxSilence closes a connection whose peer has sent nothing for this long; 0 means never.
+	// This end's own writes do not renew it. It spares a connection whose input this end holds
+	// back, a peer that has sent its EOF, and one that is still reading a backlog.
 	MaxSilence time.Duration
-	// Linger is how long Close waits for the peer to close too, once all the output has
-	// reached it; 0 means 5 s, and negative not at all. A peer that sends later is reset.
+	// Linger is how long Close waits for the peer to close too, once all the output has reached
+	// it; 0 means 5 s, and a negative value means no wait. A peer that sends later is reset.
 	Linger time.Duration
 
-	// TLS turns on TLS. An accepted connection is the server and a dialed one the client,
-	// by default of the host that it dialed. An adopted one is the client if ServerName
-	// or InsecureSkipVerify is set. The handshake may take 10 s, or IdleTimeout if that is
-	// less, and callbacks in the tls.Config run on a goroutine of its own.
+	// TLS turns on TLS. An accepted connection is the TLS server. A dialed connection is the
+	// client, and by default verifies the host that it dialed. An adopted connection is the
+	// client if ServerName or InsecureSkipVerify is set. The handshake may take 10 s, or
+	// IdleTimeout if that is less, and callbacks in the tls.Config run on a goroutine of its own.
 	TLS *tls.Config
 	// Dialer makes the connections of Dial. A zero Timeout means 30 s.
 	Dialer *net.Dialer
-	// Workers are the loops that a server spreads its connections over. Nil means its own.
+	// Workers are the loops that a server spreads its connections over. If it is nil, the
+	// connections stay on the server's own loop.
 	Workers *Group
 
 	// The remaining fields are for writing a protocol, with [State] and [Conn.SetOwing].
 
 	// OnInput takes the place of Split and OnMessage, for a protocol that acts on input as it
-	// parses it. It returns a size as a [Splitter] does, and if that is within data, it has
-	// dealt with those bytes. It may change them. It enforces MaxMessage itself. Its error
-	// is bad input, except that [io.EOF] itself closes the connection without a warning.
+	// parses it. It returns a size as a [Splitter] does. A size of at most len(data) means that
+	// it has dealt with that many bytes, which it may also change. OnInput must enforce
+	// MaxMessage itself. An error closes the connection and is logged as bad input, except that a
+	// bare [io.EOF] is not logged.
 	OnInput func(c *Conn, data []byte, seen int) (size int, err error)
-	// OnClosing runs once before an orderly close, and may write: after Close, after bad
-	// input, and after an EOF or a shutdown that has no callback of its own. It gets the input
-	// that was not delivered, and the reason. Under TLS, an EOF without close_notify matches
-	// both [io.EOF] and [io.ErrUnexpectedEOF]. If the connection is then owing a reply, the
-	// close waits, and good input goes on, until it no longer is.
+	// OnClosing runs once before an orderly close, and may write: after Close, after bad input,
+	// and after an EOF or a shutdown that has no callback of its own. It gets the input that was
+	// not delivered, and the reason. Under TLS, an EOF without close_notify matches both [io.EOF]
+	// and [io.ErrUnexpectedEOF]. If the connection then owes a reply (see [Conn.SetOwing]), the
+	// close waits until nothing is owed, and meanwhile good input is still delivered.
 	OnClosing func(c *Conn, rest []byte, reason error)
-	// Frame turns each write into the bytes to send: head, and then body, which is usually
-	// msg. If shared is true, msg is a string's bytes, which it must not change, and the body
-	// that it returns must never change either. Its error fails the write and, unless it is
-	// [net.ErrClosed] itself, aborts the connection.
+	// Frame turns each write into the bytes to send: head, and then body, which is usually msg.
+	// If shared is true, msg holds the bytes of a string: Frame must not change them, and the
+	// body that it returns must never change either. An error fails the write, and any error but
+	// a bare [net.ErrClosed] also aborts the connection.
 	//
 	// If OnClosing is set too, the protocol has its own way to end a stream. Frame is then
 	// called with a nil msg for the last frame: in place of CloseWrite's EOF, and each time that

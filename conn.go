@@ -151,8 +151,8 @@ func (c *Conn) Config() *Config { return c.cfg.Load() }
 // and only the new OnClose is called. If cfg turns on TLS, what has been written so far
 // goes out in the clear and a handshake follows. Once on, TLS stays on.
 //
-// Unless the two have the same [Config.Protocol], the old one's [State] is released, and
-// the new callbacks are told of an EOF or a shutdown that has come already.
+// Unless the old and the new Config have the same [Config.Protocol], the old protocol's [State]
+// is released, and the new callbacks are told of an EOF or a shutdown that has come already.
 func (c *Conn) SetConfig(cfg *Config) {
 	c.Loop().checkOwner("Conn.SetConfig")
 	old := c.Config()
@@ -192,9 +192,9 @@ func (c *Conn) Loop() *Loop { return c.io.loop }
 
 func (c *Conn) streams() *streams { return c.io.loop.upper.(*streams) }
 
-// SyscallConn gives access to the descriptor, for socket options and ioctls, through the
-// Control method alone. That fails until a dial has made a socket, and after the close.
-// The error is always nil.
+// SyscallConn gives access to the descriptor, for socket options and ioctls, through the Control
+// method alone. Control fails until a dial has made a socket, and after the close. The error of
+// SyscallConn itself is always nil.
 func (c *Conn) SyscallConn() (syscall.RawConn, error) { return rawConn{&c.io}, nil }
 
 // hasSocket reports whether there is a connected socket to ask for addresses.
@@ -212,7 +212,8 @@ func (c *Conn) LocalAddr() net.Addr {
 	return c.extra.rare.local
 }
 
-// RemoteAddr returns the peer's address, as LocalAddr does this end's.
+// RemoteAddr returns the peer's address, also after the close. It is nil until a dial has
+// succeeded, and for an adopted pipe or terminal.
 func (c *Conn) RemoteAddr() net.Addr {
 	if c.peerPort != 0 && c.life != connecting {
 		return net.TCPAddrFromAddrPort(c.peer())

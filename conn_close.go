@@ -57,8 +57,8 @@ func (c *Conn) ending() *ending {
 // [net.ErrClosed] if the connection is closing already; the outcome goes to OnClose.
 func (c *Conn) Close() error { return c.CloseFor(nil) }
 
-// CloseFor is Close with a reason, which OnClosing and OnClose get. Neither waits for a
-// reply that [Conn.SetOwing] has announced.
+// CloseFor is Close with a reason, which OnClosing and OnClose get. Neither Close nor CloseFor
+// waits for a reply that [Conn.SetOwing] has announced.
 func (c *Conn) CloseFor(reason error) error {
 	c.Loop().checkOwner("Conn.Close")
 	if !c.takesInput() {
@@ -180,9 +180,9 @@ func (c *Conn) CloseWrite() error {
 	}
 }
 
-// Detach takes the connection off the loop. No more input is delivered or output taken.
-// Once the output so far is with the kernel, fn gets a blocking [net.Conn], with TLS if that
-// was on, and the input that was read but not delivered; it owns both. If the connection
+// Detach takes the connection off the loop. No more input is delivered, and further writes fail.
+// Once the output so far is with the kernel, fn gets a blocking [net.Conn], with TLS if that was
+// on, and the input that was read but not delivered. Both then belong to fn. If the connection
 // ends first, fn gets the reason instead. OnClose follows either way.
 //
 // If output has ended already, or this is not a socket, Detach fails and fn is not called.

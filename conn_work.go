@@ -11,14 +11,14 @@ type offloaded struct {
 	results []func()
 }
 
-// Go runs work, which may block, on a goroutine, and then runs the function that it returns,
-// unless that is nil, as a callback of the connection. Until then the next message, the EOF
-// and a shutdown wait, so replies keep their order and survive a half-close.
+// Go runs work, which may block, on a new goroutine. If work returns a function, Go then runs
+// that function on the loop, as a callback of the connection. Until then the next message, the
+// EOF and a shutdown wait, so replies keep their order and survive a half-close.
 //
-// The work must not touch the connection, or the message that led to it: copy that first. A
-// panic in either function is logged and resets this connection alone. If the connection has
-// closed by then, the second function does not run. If it is closing already, neither does,
-// and the error is [net.ErrClosed].
+// The work must not touch the connection, or the message that led to it: copy that first. A panic
+// in either function is logged and resets this connection alone. If the connection closes while
+// work runs, the function that work returns is not called. If the connection is closing already,
+// Go returns [net.ErrClosed] and does not start the work.
 func (c *Conn) Go(work func() (then func())) error {
 	l := c.Loop()
 	l.checkOwner("Conn.Go")

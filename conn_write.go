@@ -27,12 +27,13 @@ const (
 // gathered and sent before the loop next polls, so many small ones cost one system call.
 // They may begin before OnOpen.
 //
-// The error is [net.ErrClosed] once output has ended, for whatever reason OnClose gives,
-// or [ErrOverflow]. Either way the stream has no hole, so it is safe to ignore.
+// The error is [net.ErrClosed] once output has ended, or [ErrOverflow] if too much is waiting. It
+// is safe to ignore the error: every later write fails too, so the stream has no hole, and
+// OnClose gets the reason.
 func (c *Conn) Write(p []byte) (int, error) { return c.write(p, false) }
 
-// WriteString is Write of a string. From 16 KiB on, the string itself waits in the queue, so
-// one that is written to many connections is in memory, and in the budget, only once.
+// WriteString writes s as [Conn.Write] does. A string of 16 KiB or more is queued without a copy,
+// so if it is written to many connections, it takes memory, and counts in the budget, only once.
 func (c *Conn) WriteString(s string) (int, error) {
 	return c.write(unsafe.Slice(unsafe.StringData(s), len(s)), true)
 }
@@ -57,9 +58,10 @@ func (c *Conn) checkWritable() error {
 	return nil
 }
 
-// Send is Write for any goroutine. It shares a queue with [Loop.Post], so each sender's
-// sends and posts keep their order, and follow what the loop itself writes meanwhile.
-// The bytes count in Buffered at once, and a Close that comes after Send waits for them.
+// Send queues p as [Conn.Write] does, but any goroutine may call it. It shares a queue with
+// [Loop.Post], so each sender's sends and posts keep their order, and follow what the loop itself
+// writes meanwhile. The bytes count in Buffered at once, and a Close that comes after Send waits
+// for them.
 func (c *Conn) Send(p []byte) error {
 	size := sendSize(p)
 	for {
@@ -107,9 +109,10 @@ func (c *Conn) refuseSends()    { c.sending.Or(sendsRefused) }
 func (c *Conn) allowSends()     { c.sending.And(^sendsRefused) }
 func (c *Conn) underway() int64 { return c.sending.Load() &^ sendsRefused }
 
-// SendFile queues size bytes of a regular file from offset on, in order with other writes.
-// From 16 KiB on, the kernel sends them itself where it can, and they do not count against
-// MaxBuffered. The caller may close f at once; if it proves too short the connection is aborted.
+// SendFile queues size bytes of a regular file from offset on, in order with other writes. From
+// 16 KiB on, the kernel sends them itself where it can, and they do not count against
+// MaxBuffered. The caller may close f at once. If the file proves too short, the connection is
+// aborted.
 func (c *Conn) SendFile(f *os.File, offset, size int64) error {
 	if err := checkSpan(offset, size); err != nil {
 		return err

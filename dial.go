@@ -225,8 +225,9 @@ func (c *Conn) connectTo(s *socket) {
 	c.connect(s.fd)
 }
 
-// Lookup resolves host without blocking the loop, and calls fn once, as [Go] does, with
-// its addresses or a [net.DNSError]. A nil resolver is [net.DefaultResolver]. If the
+// Lookup resolves host without blocking the loop, and calls fn once, on the loop, with the host's
+// addresses or a [net.DNSError]. Like [Go], it keeps Run alive until then, and fn gets
+// [net.ErrClosed] if the loop is closed first. A nil resolver is [net.DefaultResolver]. If the
 // loop is closing, Lookup returns [net.ErrClosed] and fn is not called.
 func (l *Loop) Lookup(ctx context.Context, r *net.Resolver, host string, fn func([]netip.Addr, error)) error {
 	ctx, cancel := context.WithCancel(ctx)

@@ -15,16 +15,18 @@ import (
 
 // Options configure a [Loop]. The zero value is the best choice for most programs.
 type Options struct {
-	// Backend is "io_uring" (epoll, with reads and writes batched through a ring),
-	// "epoll" or "poll". Empty means $EV_BACKEND, or else the first of these that works.
-	// Under a seccomp filter, which may kill for it, io_uring is used only if it is named.
+	// Backend is "io_uring" (epoll, with reads and writes batched through a ring), "epoll" or
+	// "poll". Empty means $EV_BACKEND, or else the first of these that works. A seccomp filter
+	// may kill a process that tries io_uring, so under a filter io_uring is used only if it is
+	// named.
 	Backend string
 	// Logger gets connections' opens and closes at debug level, and trouble at warn
 	// and error. Nil means [slog.Default].
 	Logger *slog.Logger
-	// MaxBuffered bounds the buffered input and output of all connections together: of this
-	// loop, or of a whole [Group]. 0 means 1 GiB, and negative no bound. Past it, input waits,
-	// and the connections that have stalled for longest are aborted with [ErrOverBudget].
+	// MaxBuffered bounds the buffered input and output of all connections together: of this loop,
+	// or of a whole [Group]. 0 means 1 GiB, and a negative value means no bound. Past the bound,
+	// input waits, and the connections that have stalled for longest are aborted with
+	// [ErrOverBudget].
 	MaxBuffered int
 }
 
@@ -119,8 +121,9 @@ func openLoop(o Options, warnOfBlocking func(*Loop, time.Duration)) (*Loop, erro
 	return l, nil
 }
 
-// Default returns the process's shared loop, and panics if it cannot be made. Like any
-// other, it does nothing until one goroutine calls Run.
+// Default returns the process's shared loop, and panics if it cannot be made. Like any other
+// loop, it does nothing until a goroutine calls Run. It is made only once, so it stays closed
+// after [Loop.Close].
 func Default() *Loop { return defaultLoop() }
 
 var defaultLoop = sync.OnceValue(func() *Loop {
@@ -144,9 +147,9 @@ const (
 	NoWait                // after one iteration that does not block
 )
 
-// Run runs the loop on the calling goroutine. Nothing is left to wait for when no
-// referenced watcher is active, no server or connection is open, nothing is pending or
-// posted, and no result of [Go] is owed.
+// Run runs the loop on the calling goroutine, for as long as mode says. With [UntilDone] it
+// returns when no referenced watcher is active, no server or connection is open, nothing is
+// pending or posted, and no result of [Go] is owed.
 //
 // A callback may call Run again; the nested Run first finishes the callbacks that were
 // due. A panic in a watcher's callback passes through Run and leaves the loop usable.

@@ -11,13 +11,13 @@ import (
 	"reflect"
 )
 
-// A Splitter finds the first packet in data, which is never empty. It returns the packet's
-// whole size as soon as it can tell, and 0 until then. If that is within data it also
-// returns the message, which is the packet without its framing. If it is beyond, the
-// Splitter is not asked again until so much has arrived. An error closes the connection.
+// A Splitter finds the first packet in data, which is never empty. It returns the packet's whole
+// size as soon as it can tell, and 0 until then. If the whole packet is in data, the Splitter
+// also returns the message, which is the packet without its framing. Otherwise it is not asked
+// again until size bytes have arrived. An error closes the connection.
 //
-// The first seen bytes of data were shown to it before, so a search need not begin again.
-// Bytes left over at EOF are no message: they close the connection with an error that
+// The first seen bytes of data were shown to the Splitter before, so a search need not begin
+// again. Bytes left over at EOF are no message: they close the connection with an error that
 // matches [io.ErrUnexpectedEOF].
 type Splitter func(data []byte, seen int) (size int, msg []byte, err error)
 
@@ -70,8 +70,8 @@ func Frames(data []byte, _ int) (size int, msg []byte, err error) {
 	return size, data[frameHeader:size], nil
 }
 
-// WriteFrame is [Conn.Write] of a message for [Frames]. Where the protocol frames each write
-// itself, as WebSocket does, it is the same as Write.
+// WriteFrame writes msg after its length, in the form that [Frames] reads. Where the protocol
+// frames each write itself, as WebSocket does, it is the same as Write.
 func (c *Conn) WriteFrame(msg []byte) error {
 	if err := c.checkWritable(); err != nil {
 		return err
@@ -142,9 +142,9 @@ func Lines(data []byte, seen int) (size int, msg []byte, err error) {
 
 var errUndecodable = errors.New("ev: decoding a message")
 
-// Decode returns an OnMessage that passes each message to fn as a T. The unmarshal
-// function, such as [encoding/json.Unmarshal], is given a *T and must not keep the bytes.
-// Its error closes the connection, after the replies so far.
+// Decode returns an OnMessage that passes each message to fn as a T. The unmarshal function, such
+// as [encoding/json.Unmarshal], is given a *T and must not keep the bytes. If it returns an
+// error, the connection sends the replies written so far and closes.
 func Decode[T any](unmarshal func([]byte, any) error, fn func(*Conn, *T)) func(*Conn, []byte) {
 	return func(c *Conn, msg []byte) {
 		value := new(T)

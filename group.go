@@ -63,8 +63,8 @@ func (g *Group) run(i int, l *Loop) {
 	returned = true
 }
 
-// Next returns the loops in turn, and leaves out those that have been closed or have failed while
-// any other is left. Any goroutine may call it.
+// Next returns the loops in turn. It skips loops that have been closed or have failed, unless no
+// other loop is left. Any goroutine may call it.
 func (g *Group) Next() *Loop {
 	first := int((g.turn.Add(1) - 1) % uint32(len(g.loops)))
 	for i := range g.loops {
@@ -79,7 +79,7 @@ func (g *Group) Next() *Loop {
 func (g *Group) Loops() []*Loop { return slices.Clone(g.loops) }
 
 // Close closes the group's loops, and waits until they have ended, so it must not be called from
-// their callbacks. It returns the errors of any that had failed.
+// their callbacks. It returns the errors of any loops that had failed.
 func (g *Group) Close() error {
 	for _, l := range g.loops {
 		if l.owner.isCaller() {

@@ -11,10 +11,10 @@ const (
 	Prepare Phase = iota
 	// Check is just after it has polled, before other callbacks of the same priority.
 	Check
-	// Idle is in each iteration in which nothing of the same or a higher priority is
-	// due, Check hooks aside. While such a hook is active the loop does not sleep.
+	// Idle hooks run in each iteration in which nothing of the same or a higher priority is due,
+	// apart from Check hooks. While such a hook is active the loop does not sleep.
 	Idle
-	// Cleanup is once, in [Loop.Close]. Such a hook does not keep Run alive.
+	// Cleanup hooks run once, in [Loop.Close]. Such a hook does not keep Run alive.
 	Cleanup
 
 	sources // not a phase: the list of the watchers that hold something to be freed
@@ -31,8 +31,8 @@ type hook struct {
 	shut    func()
 }
 
-// NewHook returns an inactive watcher that calls fn in a phase. Never started, it is a
-// callback with no source of events, to be run by [Watcher.Feed].
+// NewHook returns an inactive watcher that calls fn in a phase. A hook that is never started has
+// no source of events, and runs only when [Watcher.Feed] asks for it.
 func (l *Loop) NewHook(p Phase, fn func(*Watcher)) *Watcher {
 	if p > Cleanup {
 		panic("ev: unknown phase")

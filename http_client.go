@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// An HTTPClient makes HTTP/1.1 requests from one loop, and keeps their connections for
-// reuse. Those do not keep Run alive, and close after IdleTimeout or with the loop.
+// An HTTPClient makes HTTP/1.1 requests from one loop, and keeps their connections for reuse. The
+// idle connections do not keep Run alive, and close after IdleTimeout or with the loop.
 type HTTPClient struct {
 	loop          *Loop
 	plain, secure Config
@@ -37,10 +37,10 @@ type Response struct {
 
 const maxIdlePerOrigin = 256
 
-// NewHTTPClient returns a client. Of cfg, which may be nil, it uses TLS for https, Dialer,
-// MaxMessage as the limit on a body that is not streamed, and IdleTimeout, where 0 means
-// 60 s, as the longest silence of a server. MaxConns limits the connections to each origin;
-// further requests wait their turn.
+// NewHTTPClient returns a client. It uses five fields of cfg, which may be nil. Dialer makes the
+// connections, and TLS applies to https. MaxMessage limits a body that is not streamed.
+// IdleTimeout is the longest that a server may be silent; 0 means 60 s. MaxConns limits the
+// connections to each origin; further requests wait their turn.
 func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
 	cfg = cmp.Or(cfg, new(Config))
 	hc := &HTTPClient{loop: l, maxConns: cfg.MaxConns, pools: map[origin]*httpPool{}}
@@ -59,9 +59,9 @@ func (l *Loop) NewHTTPClient(cfg *Config) *HTTPClient {
 	return hc
 }
 
-// Do sends a request, and calls done once, with the final response or an error. The end of
-// ctx cancels it. It is sent again only if it is idempotent, has no Upload, and went out on
-// a reused connection that closed before any of a response had come.
+// Do sends a request, and calls done once, with the final response or an error. The end of ctx
+// cancels the request. A request is sent again only if it is idempotent, has no Upload, and went
+// out on a reused connection that closed before any of a response had come.
 //
 // If Do itself returns an error, the request is invalid or the loop closed, and no
 // callback runs.

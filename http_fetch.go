@@ -23,10 +23,11 @@ type Fetch struct {
 	// OnBody streams the response: it is called once with no Body when the header has
 	// arrived, and then with each piece. The final callback gets no Body.
 	OnBody func(*Response)
-	// Upgrade asks the server to switch to the protocol that an Upgrade field of Header names.
-	// If it answers 101, this is called just before the final callback, and the connection is
-	// then the caller's. It has no callbacks, and nothing after the response has been
-	// delivered: give it to [Conn.SetConfig] or [Relay] before returning.
+	// Upgrade asks the server to switch to the protocol that an Upgrade field of Header names. If
+	// the server answers 101, Upgrade is called just before the final callback, and the
+	// connection is then the caller's. The connection has no callbacks, and none of the input
+	// that follows the response has been delivered. Give it to [Conn.SetConfig] or [Relay] before
+	// returning.
 	Upgrade func(r *Response, c *Conn)
 
 	exchange *exchange

@@ -17,7 +17,8 @@ import (
 // net/http to read as well.
 //
 // The request gains "Connection: close", so that the client's next one comes to the HTTPServer
-// again. Once the listener is closed, handOver answers 503. It may be called on any loop.
+// again. Once the listener is closed, handOver answers 503. One handOver function can serve any
+// number of loops.
 func HTTPHandover() (listener net.Listener, handOver func(w Reply, r *Request)) {
 	h := &handover{conns: make(chan net.Conn), closed: make(chan struct{})}
 	h.close = sync.OnceFunc(func() { close(h.closed) })

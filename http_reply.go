@@ -75,9 +75,9 @@ func (w Reply) Send(status int, body []byte, header ...string) error {
 	return err
 }
 
-// Start sends the header of a reply whose body follows. A negative length means that of a
-// Content-Length field, or else that it is unknown. A body of another length than was
-// announced aborts the connection.
+// Start sends the header of a reply whose body follows. If length is negative, a Content-Length
+// field gives the length; without that field, the length is unknown. A body of another length
+// than was announced aborts the connection.
 //
 // Where HTTP has no body, as for HEAD, writes are dropped. If End has not been called by the
 // time the header is sent, the server ends such a reply itself, and calls [Reply.OnClose].
@@ -192,9 +192,9 @@ func (w Reply) End() error {
 var errNotOffered = errors.New("ev: HTTP: the request does not offer that upgrade")
 
 // Upgrade answers 101, or 200 to CONNECT, and hands the connection over to cfg as
-// [Conn.SetConfig] does. The header names the protocol in an Upgrade field; without one, it is
-// the client's first choice. If the request has not offered that protocol, or its body has not
-// been read, the client gets a 426 or a 400 instead, and Upgrade returns an error.
+// [Conn.SetConfig] does. An Upgrade field in header names the protocol; without that field, the
+// protocol is the client's first choice. If the request has not offered that protocol, or its
+// body has not been read, the client gets a 426 or a 400 instead, and Upgrade returns an error.
 //
 // With a Config from [WebSocket.Config], Upgrade makes that handshake, and the Config's OnOpen
 // follows. If it refuses the request, the error is a [*CloseError] with the status that it sent.
@@ -255,17 +255,17 @@ func chooseUpgrade(request *httpHead, list string) []byte {
 	return nil
 }
 
-// OnBody accepts the body of a request that the onHeader of [HTTPServer] has got, and sends
-// 100 Continue if the client waits for that. The body may have up to limit bytes, where 0 means
-// MaxMessage and a negative number means any.
+// OnBody accepts the body of a request that the onHeader of [HTTPServer] has got, and sends 100
+// Continue if the client waits for that. The body may have up to limit bytes, where 0 means
+// MaxMessage and a negative number means no limit.
 //
-// If fn is nil, the body is gathered, and the server's handler then gets the request. Otherwise fn
-// gets each piece as it arrives, valid only during the call. The last piece may be empty, and a
-// request without a body has only that one. To hold the client back while a piece is being
+// If fn is nil, the body is gathered, and the server's handler then gets the request. Otherwise
+// fn gets each piece as it arrives, valid only during the call. The last piece may be empty, and
+// a request without a body has only that piece. To hold the client back while a piece is being
 // stored, use [Conn.Go], or [Conn.Pause] and Resume. The reply may start at any time.
 //
-// If the body is too large, malformed or cut short, no piece is the last. The server ends the
-// reply itself, and calls [Reply.OnClose].
+// If the body is too large, malformed or cut short, no piece arrives with last set. The server
+// then ends the reply itself, and calls the function given to [Reply.OnClose].
 func (w Reply) OnBody(limit int64, fn func(piece []byte, last bool)) {
 	call := w.call("Reply.OnBody")
 	switch {
@@ -306,8 +306,9 @@ func (w Reply) OnDrain(fn func()) {
 }
 
 // OnEOF has fn called if the client stops sending, or has done so, before the reply is complete.
-// Nearly always it has gone, but it may have half-closed, so the reply can still be sent. One that
-// is not is given up after IdleTimeout. An EOF behind a pipelined request waits its turn.
+// Such a client has nearly always gone, but it may only have half-closed, so the reply can still
+// be sent. If the reply is not sent within IdleTimeout, the connection closes. An EOF behind a
+// pipelined request waits its turn.
 func (w Reply) OnEOF(fn func()) {
 	if call := w.call("Reply.OnEOF"); call != nil {
 		w.await(&call.eof, fn)

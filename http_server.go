@@ -35,11 +35,11 @@ const (
 // take the body in pieces or to pass the request on to the handler. The handler may be nil
 // if it gets no requests.
 //
-// MaxMessage limits a request's body, and IdleTimeout, which is set to 60 s, does not
-// count while a reply is being waited for. A header may take 64 KiB and 10 s. Bad input
-// gets a 4xx or 5xx status and a close. Split, OnMessage, OnInput, OnDrain, OnEOF, OnShutdown and
-// OnClosing are taken, and Listen panics if one has been set; [Reply] has callbacks in their
-// place. The other fields, apart from Protocol, are the caller's to set.
+// MaxMessage limits a request's body, and IdleTimeout, which is set to 60 s, does not count while
+// a reply is being waited for. A header may take 64 KiB and 10 s. Bad input gets a 4xx or 5xx
+// status and a close. The server uses Split, OnMessage, OnInput, OnDrain, OnEOF, OnShutdown and
+// OnClosing itself, and Listen panics if the caller has set any of them; [Reply] has callbacks in
+// their place. The other fields, apart from Protocol, are the caller's to set.
 func HTTPServer(handler func(w Reply, r *Request), onHeader ...func(w Reply, r *Request)) *Config {
 	if len(onHeader) > 1 {
 		panic("ev: HTTPServer takes at most one onHeader")

@@ -23,9 +23,9 @@ const (
 	// Error is reported unasked, with Read and Write, when the descriptor cannot be
 	// watched, most often because it is not open. The watcher has been stopped.
 	Error
-	// Edge asks for one call each time a condition arises, rather than for as long as
-	// it holds. It is ignored by a backend without it, and beside a watcher of the same
-	// descriptor that does not ask for it.
+	// Edge asks for one call each time a condition arises, rather than for as long as it holds.
+	// Edge is ignored if the backend lacks it, or if another watcher of the same descriptor does
+	// not ask for it.
 	Edge
 	// OneShot stops the watcher just before its callback.
 	OneShot
@@ -96,7 +96,8 @@ func (w *IO) links() *siblings {
 	return w.siblings
 }
 
-// NewIO returns an inactive watcher that calls fn with those of ev that hold for fd.
+// NewIO returns an inactive watcher that calls fn when fd is ready, with the events of ev that
+// hold.
 func (l *Loop) NewIO(fd int, ev Events, fn func(*IO, Events)) *IO {
 	w := new(IO)
 	w.init(l, fd, ev, 0, fn)
@@ -112,8 +113,8 @@ func (w *IO) init(l *Loop, fd int, ev Events, state watcherState, fn func(*IO, E
 // Fd returns the descriptor, or -1 after Close.
 func (w *IO) Fd() int { return int(w.fd) }
 
-// Set changes the events to watch for. Those that are pending and no longer wanted are
-// dropped. However often it is called, an iteration makes at most one system call for it.
+// Set changes the events to watch for. Events that are pending and no longer wanted are dropped.
+// However often Set is called, an iteration makes at most one system call for the descriptor.
 func (w *IO) Set(ev Events) {
 	w.checkOwner("IO.Set")
 	if ev == w.events {

@@ -160,8 +160,8 @@ func (p *PacketConn) deliver() bool {
 	return true
 }
 
-// Close sends what the socket takes without waiting, and closes it. The error is
-// [ErrUnsent] if that was not all, and [net.ErrClosed] if it was closed already.
+// Close sends what the socket takes without waiting, and closes it. The error is [ErrUnsent] if
+// some datagrams were left, and [net.ErrClosed] if it was closed already.
 func (p *PacketConn) Close() error {
 	p.io.loop.checkOwner("PacketConn.Close")
 	if p.closed.Swap(true) {

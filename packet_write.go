@@ -23,8 +23,8 @@ type packetOutput struct {
 
 const maxUnsent = 4 << 20
 
-// WriteTo queues one datagram, to be sent before the loop next polls, and does not keep msg.
-// A connected socket sends to its peer, so there to may be the zero AddrPort.
+// WriteTo queues one datagram, to be sent before the loop next polls, and does not keep msg. A
+// connected socket sends to its peer, so its address argument may be the zero AddrPort.
 //
 // On Linux, a socket on a wildcard address sends from the address that the peer last sent to,
 // and datagrams of one size that follow each other to one peer share one trip through the kernel.
@@ -56,9 +56,9 @@ func (p *PacketConn) WriteTo(msg []byte, to netip.AddrPort) error {
 	return nil
 }
 
-// Send is [PacketConn.WriteTo] for any goroutine. It copies msg and does not wait. The error is
-// [ErrOverflow] while 4 MiB are on their way to the loop. A datagram that the loop then has no
-// room for is dropped, and that is logged.
+// Send queues a datagram as [PacketConn.WriteTo] does, but any goroutine may call it. It copies
+// msg and does not wait. The error is [ErrOverflow] while 4 MiB are on their way to the loop. A
+// datagram that the loop then has no room for is dropped, and that is logged.
 func (p *PacketConn) Send(msg []byte, to netip.AddrPort) error {
 	if _, err := p.destination(len(msg), to); err != nil {
 		return err

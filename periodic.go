@@ -5,12 +5,12 @@ import "time"
 // A smaller change of the wall clock against the monotonic one is not taken for a step.
 const smallestStep = 100 * time.Millisecond
 
-// NewPeriodic returns an inactive watcher that calls fn at times on the wall clock. It
-// asks next for the first such time after now: at Start, before each call, and when the
-// clock has been set back. The zero time stops the watcher.
+// NewPeriodic returns an inactive watcher that calls fn at times on the wall clock. It asks next
+// for the first such time after now: at Start, before each call, and when the clock has been set
+// back. If next returns the zero time, the watcher stops.
 //
-// A step of the clock, or a suspend, is noticed within a second. If it passes over one
-// or more of the times, fn is called once.
+// A step of the clock, or a suspend, is noticed within a second. If the clock jumps over one or
+// more of the times, fn is called once.
 func (l *Loop) NewPeriodic(next func(now time.Time) time.Time, fn func(*Watcher)) *Watcher {
 	return l.newSource(fn, func(w *Watcher) func() {
 		var timer *Timer

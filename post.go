@@ -81,9 +81,9 @@ func (l *Loop) Post(fn func()) error {
 	return nil
 }
 
-// Call is [Loop.Post], and then waits until fn has returned. When Call(w.Stop) returns, w's
-// callback is not running and will not run. Never use Call in a callback: on its own loop it
-// would wait for ever, and there a -race build panics.
+// Call runs fn on the loop as [Loop.Post] does, and waits until fn has returned. When
+// Call(w.Stop) returns, w's callback is not running and will not run. Never use Call in a
+// callback: on its own loop it would wait for ever, and there a -race build panics.
 func (l *Loop) Call(fn func()) error {
 	if l.owner.isCaller() {
 		panic("ev: Loop.Call on its own loop would wait for ever; call the function directly, or use Loop.Post")

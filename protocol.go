@@ -9,13 +9,14 @@ import (
 
 // With the fields of Config from OnInput to Protocol, this file is what protocols stand on.
 
-// State returns the connection's one T, which is made, as a zero value, on first use. It lets
-// a protocol keep state apart from the user's Data, with one Config for all its connections.
+// State returns the connection's value of type T. The first call makes it, as a zero value. It
+// lets a protocol keep state apart from the user's Data, with one Config for all its connections.
 //
-// The release function of that first call runs just before OnClose, with an error that
-// matches [net.ErrClosed] and the reason of the close. Or it runs inside a [Conn.SetConfig] to
-// another protocol, with a nil error, and the T is then forgotten; it should call no code of
-// the user's from there. With a nil release, the T lasts as long as the connection.
+// The release function of that first call runs just before OnClose, with an error that matches
+// [net.ErrClosed] and the reason of the close. If [Conn.SetConfig] changes the protocol first,
+// release runs inside that call with a nil error, and the T is then forgotten. In that case
+// release should not call the user's code. With a nil release, the T lasts as long as the
+// connection.
 func State[T any](c *Conn, release func(state *T, closed error)) *T {
 	for s := c.extra.states; s != nil; s = *s.rest() {
 		if s, ok := s.(*stateOf[T]); ok {
@@ -85,9 +86,9 @@ func (c *Conn) repeatEOF() {
 	}
 }
 
-// SetOwing says whether the peer is waiting for a reply. While it is, the idle timeout spares
-// the connection, until the peer's EOF. A close that bad input, EOF or a shutdown has begun
-// waits for the reply, and a close that cannot wait resets the peer.
+// SetOwing says whether the peer is waiting for a reply. While a reply is owed, the idle timeout
+// spares the connection, until the peer's EOF. A close that bad input, EOF or a shutdown has
+// begun waits for the reply, and a close that cannot wait resets the peer.
 //
 // With holdInput, no more input is delivered for now. That is the protocol's own Pause, which
 // the user's Resume does not undo.

@@ -55,8 +55,8 @@ func (r *Rate) reserve(n int) time.Duration {
 	return r.paidUntil.Sub(now)
 }
 
-// Throttle holds the connection's [Read] or [Write] direction, or both together, to r.
-// Each call adds a limit, so that it can have one of its own and share another.
+// Throttle holds the connection's [Read] or [Write] direction, or both together, to r. Each call
+// adds a limit, so a connection can have a rate of its own and also share another.
 func (c *Conn) Throttle(directions Events, r *Rate) {
 	c.Loop().checkOwner("Conn.Throttle")
 	if directions&Read != 0 {

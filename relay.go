@@ -5,12 +5,13 @@ import (
 	"net"
 )
 
-// Relay joins two connections of one loop: from now on, what one receives, including input
-// that has not been delivered yet, the other sends. Either may still be dialing.
+// Relay joins two connections of one loop: from now on, each sends what the other receives,
+// including input that has not been delivered yet. Either may still be dialing.
 //
-// A side is not read while more than the other's HighWater is waiting. An EOF is passed on as
-// a half-close, and after both EOFs the two close with [io.EOF]. If one ends in any other
-// way, the other is reset. A shutdown without OnShutdown leaves them to finish.
+// A connection is not read while the other has more output waiting than its HighWater. An EOF is
+// passed on as a half-close, and after both EOFs the two close with [io.EOF]. If one ends in any
+// other way, the other is reset. [Server.Shutdown] lets the two finish, unless OnShutdown ends
+// them.
 //
 // Split, OnMessage and OnEOF are no longer used. TLS, rates, timeouts, Pause and OnClose apply
 // as before. Between plain sockets on Linux, bulk data does not leave the kernel. Relay panics

@@ -13,9 +13,9 @@ const rpcMaxBuffered = 512 << 20
 // RPC returns a Config that speaks JSON-RPC 2.0, one message a line, for servers and
 // clients alike: either end may call what the other has registered with [Handle].
 //
-// Split, OnMessage, OnEOF, OnShutdown and OnClosing are taken, and using a Config in which one
-// has been replaced panics. The other fields are the caller's to set. MaxBuffered starts as
-// 512 MiB, since many results may be ready at once.
+// The protocol uses Split, OnMessage, OnEOF, OnShutdown and OnClosing itself, and using a Config
+// in which any of them has been replaced panics. The other fields are the caller's to set.
+// MaxBuffered starts as 512 MiB, since many results may be ready at once.
 //
 // A connection stops reading while it owes too many replies, unless it is itself waiting for
 // a response. After the peer's EOF or a shutdown, it closes once its calls are answered.

@@ -27,8 +27,9 @@ type rpcIDs struct {
 // yet. The params must encode as a JSON object or array, or be nil. Any number of calls may
 // be in flight. The result is decoded as [Handle] decodes params.
 //
-// Unless Invoke itself fails, done runs once, on the loop. Its error is an [*RPCError] from
-// the peer, the context's, or one that matches [net.ErrClosed] and the reason of the close.
+// Unless Invoke itself fails, done runs once, on the loop. The error that done gets is a
+// [*RPCError] from the peer, the context's error, or, if the connection has closed, an error that
+// matches both [net.ErrClosed] and the reason for the close.
 func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done func(R, error)) error {
 	request, err := encodeRequest(method, params)
 	if err = cmp.Or(err, ctx.Err()); err != nil {
@@ -47,7 +48,8 @@ func Invoke[R any](ctx context.Context, c *Conn, method string, params any, done
 	return err
 }
 
-// Await must not be called on a loop: it is [Invoke] for any other goroutine, and waits.
+// Await calls a method as [Invoke] does, and waits for the result. It is for goroutines other
+// than the loop's, so a callback must not call it.
 func Await[R any](ctx context.Context, c *Conn, method string, params any) (R, error) {
 	return decodeResult[R](await(ctx, c, method, params)) // decoding here keeps that work off the loop
 }
@@ -87,7 +89,8 @@ func await(ctx context.Context, c *Conn, method string, params any) (json.RawMes
 	}
 }
 
-// Notify is like [Invoke], and also only for the connection's loop, but the peer sends no answer.
+// Notify calls a method as [Invoke] does, but the peer sends no answer. Call it only on the
+// connection's loop.
 func Notify(c *Conn, method string, params any) error {
 	request, err := encodeRequest(method, params)
 	if err == nil {

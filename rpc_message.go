@@ -12,9 +12,9 @@ import (
 	"strconv"
 )
 
-// An RPCError is an error as JSON-RPC sends it. A handler may reply with one, and a nil one
-// means success. Any other error is sent as its text, with the code -32000. A peer's error
-// that is not of this form arrives with that code too.
+// An RPCError is an error as JSON-RPC sends it. A handler may reply with an *RPCError, and a nil
+// *RPCError means success. Any other error is sent as its text, with the code -32000. A peer's
+// error that is not of this form arrives with that code too.
 type RPCError struct {
 	Code    int             `json:"code"`
 	Message string          `json:"message"`

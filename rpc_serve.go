@@ -22,13 +22,14 @@ type rpcMethod struct {
 	habit *rpcHabit
 }
 
-// Handle registers a method in a Config from [RPC], before that is in use. The params are
-// decoded into P: a struct or map for named ones, a slice or array for positional ones, by
-// the rules of [encoding/json.Unmarshal]. An array needs exactly its number of params.
+// Handle registers a method in a Config from [RPC]. Call it before the Config is in use. The
+// params are decoded into P: a struct or map for named ones, a slice or array for positional
+// ones, by the rules of [encoding/json.Unmarshal]. An array needs exactly its number of params.
 //
-// The handler calls reply once, on the connection's loop, at once or later, with a result or
-// an error: see [RPCError]. For a notification it need not. But a handler that finishes its
-// notifications later should call reply then, so that a peer which sends them faster is held back.
+// The handler calls reply once, on the connection's loop, at once or later, with a result or an
+// error: see [RPCError]. For a notification, calling reply is optional. But a handler that
+// finishes the work of a notification later should call reply at that time, so that a peer which
+// sends notifications too fast is held back.
 func Handle[P, R any](cfg *Config, method string, handler func(c *Conn, params P, reply func(R, error))) {
 	methods := rpcMethodsOf(cfg)
 	if methods == nil {

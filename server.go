@@ -89,8 +89,8 @@ func unlinker(path string) func() {
 }
 
 // Serve takes over a TCP or unix listener: one with options such as SO_REUSEPORT, or one
-// inherited through [net.FileListener]. Its own keep-alive settings are kept. On success it
-// closes ln. A socket file stays.
+// inherited through [net.FileListener]. The listener's keep-alive settings are kept. On success
+// Serve closes ln. The file of a unix socket is not removed.
 func (l *Loop) Serve(ln net.Listener, cfg *Config) (*Server, error) {
 	l.checkOwner("Loop.Serve")
 	if l.closing {
@@ -251,10 +251,10 @@ func (s *Server) reconsider() {
 	}
 }
 
-// Shutdown stops accepting and asks each connection to end: see [Config.OnShutdown]. Those
-// that are left after timeout, unless it is negative, are closed with
-// [os.ErrDeadlineExceeded]. When the last OnClose has returned, done runs on the server's
-// loop, unless it is nil or that loop has been closed by then.
+// Shutdown stops accepting and asks each connection to end: see [Config.OnShutdown]. Connections
+// that are left after timeout are closed with [os.ErrDeadlineExceeded]; a negative timeout means
+// no limit. When the last OnClose has returned, done runs on the server's loop, unless done is
+// nil or that loop has been closed by then.
 func (s *Server) Shutdown(timeout time.Duration, done func()) {
 	s.loop.checkOwner("Server.Shutdown")
 	if done != nil {

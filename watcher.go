@@ -2,10 +2,10 @@ package ev
 
 import "unsafe"
 
-// A Watcher is what all kinds of watcher have in common. It is made inactive, is active
-// from Start to Stop, and is pending from an event until its callback begins. The loop
-// keeps no pointer to a watcher that is neither, so there is nothing to free. Using a copy
-// of a watcher panics.
+// A Watcher is what all kinds of watcher have in common. It is made inactive, is active from
+// Start to Stop, and is pending from an event until its callback begins. The loop keeps no
+// pointer to a watcher that is neither active nor pending, so there is nothing to free. Using a
+// copy of a watcher panics.
 type Watcher struct {
 	_ noCopy
 

@@ -7,18 +7,19 @@ import (
 )
 
 // A WebSocket holds the settings of WebSocket servers and clients, as RFC 6455 has them. Its
-// connections are ordinary ones, on which each message is whole: OnMessage gets one, and each
-// Write, WriteString, WriteFrame, SendFile or Send makes one.
+// connections are ordinary ones. OnMessage gets each whole message, and each Write, WriteString,
+// WriteFrame, SendFile or Send sends one message.
 //
 // OnOpen follows the handshake. On a server, OnClose runs only if OnOpen has, even after Adopt.
-// The peer's close frame is the EOF, and Close and CloseWrite send this end's. Once a connection
-// has opened, any reason for its close but nil holds a [*CloseError]. It matches [io.EOF] too if
-// the peer closed with 1000, 1001 or no code.
+// The peer's close frame is the EOF, and Close and CloseWrite send this end's close frame. Once a
+// connection has opened, the reason that OnClose gets is nil or holds a [*CloseError]. The reason
+// also matches [io.EOF] if the peer closed with 1000, 1001 or no code.
 type WebSocket struct {
 	// Origins are the sites, such as "https://example.com", whose pages may connect to a
 	// server besides its own. "*" allows all. A request with no Origin is always served.
 	Origins []string
-	// Subprotocols are offered by a client. A server chooses the first of its own that is offered.
+	// Subprotocols are offered by a client. A server chooses the first in its own list that the
+	// client has offered.
 	Subprotocols []string
 	// Compress turns on permessage-deflate, if the peer agrees.
 	Compress bool
@@ -30,9 +31,9 @@ const (
 	wsRequestTimeout = 10 * time.Second
 )
 
-// Config returns a Config that speaks WebSocket, with the callbacks and limits that cfg has
-// now. It may be given to [Loop.Listen], to [Reply.Upgrade], or to [Loop.Adopt] with a request
-// that another server has read. An open WebSocket may be given another by [Conn.SetConfig].
+// Config returns a Config that speaks WebSocket, with the callbacks and limits that cfg has now.
+// It may be given to [Loop.Listen], to [Reply.Upgrade], or to [Loop.Adopt] with a request that
+// another server has read. [Conn.SetConfig] can give an open WebSocket another such Config.
 //
 // Split is ignored, and OnInput and Frame must be nil. MaxMessage limits a whole message, once
 // it is inflated. If MaxSilence is 0 it becomes 60 s, and a peer is pinged when half of it has passed.
@@ -69,9 +70,9 @@ func (c *Conn) WebSocket() (subprotocol string, binary bool) {
 	return subprotocol, s.incoming.opcode() == wsBinary
 }
 
-// SetBinary says whether the messages written to a WebSocket from now on are binary. By
-// default they are text, except that one that is not UTF-8 goes as binary. For Send, it is the
-// setting that counts when the message reaches the loop.
+// SetBinary says whether the messages written to a WebSocket from now on are binary. By default
+// they are text, except that one that is not UTF-8 goes as binary. A message from [Conn.Send]
+// follows the setting that holds when it reaches the loop.
 func (c *Conn) SetBinary(binary bool) { wsOf(c).sendsBinary = binary }
 
 // A wsProtocol is what the connections of one Config share.

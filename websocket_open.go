@@ -19,9 +19,9 @@ import (
 // OnOpen, failure is OnClose alone, and messages may be written meanwhile. A refusal is a
 // [*CloseError] with the HTTP status. Redirects are not followed.
 //
-// The header is names and values in turn. Of cfg, TLS is used only for wss, and the Dialer's
-// Timeout, where 0 means 30 s, limits the whole time until OnOpen. If Dial itself returns an
-// error, its arguments are invalid and no callback runs.
+// The header is names and values in turn. The TLS field of cfg is used only for wss. The Timeout
+// of its Dialer, where 0 means 30 s, limits the whole time until OnOpen. If Dial itself returns
+// an error, its arguments are invalid and no callback runs.
 func (ws WebSocket) Dial(l *Loop, url string, cfg *Config, header ...string) (*Conn, error) {
 	scheme, rest, _ := strings.Cut(url, "://")
 	scheme, known := map[string]string{"ws": "http", "wss": "https"}[strings.ToLower(scheme)]

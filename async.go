@@ -44,10 +44,10 @@ func (a *Async) receive() {
 	}
 }
 
-// Go runs work on a new goroutine, and then done with its result on the loop. It keeps Run alive
-// until then. If the loop is closed first, done gets [net.ErrClosed] in [Loop.Close] and the
-// result is dropped. If the loop is closing already, Go returns net.ErrClosed and runs neither
-// function.
+// Go runs work on a new goroutine, and then calls done on the loop with the result. It keeps Run
+// alive until then. If the loop is closed first, done gets [net.ErrClosed] in [Loop.Close] and
+// the result is dropped. If the loop is closing already, Go returns [net.ErrClosed] and runs
+// neither function. For work that is done for a connection, use [Conn.Go].
 func Go[T any](l *Loop, work func() (T, error), done func(T, error)) error {
 	l.checkOwner("Go")
 	return offload(l, work, done, func(T) {})

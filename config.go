@@ -73,11 +73,12 @@ type Config struct {
 	// TLS turns on TLS. An accepted connection is the TLS server. A dialed connection is the
 	// client, and by default verifies the host that it dialed. An adopted connection is the
 	// client if ServerName or InsecureSkipVerify is set. The handshake may take 10 s, or
-	// IdleTimeout if that is less, and callbacks in the tls.Config run on a goroutine of its own.
+	// IdleTimeout if that is less, and callbacks in the tls.Config run on the handshake's own
+	// goroutine.
 	TLS *tls.Config
 	// Dialer makes the connections of Dial. A zero Timeout means 30 s.
 	Dialer *net.Dialer
-	// Workers are the loops that a server spreads its connections over. If it is nil, the
+	// Workers are the loops that a server spreads its connections over. Without them, the
 	// connections stay on the server's own loop.
 	Workers *Group
 
@@ -89,11 +90,12 @@ type Config struct {
 	// MaxMessage itself. An error closes the connection and is logged as bad input, except that a
 	// bare [io.EOF] is not logged.
 	OnInput func(c *Conn, data []byte, seen int) (size int, err error)
-	// OnClosing runs once before an orderly close, and may write: after Close, after bad input,
-	// and after an EOF or a shutdown that has no callback of its own. It gets the input that was
-	// not delivered, and the reason. Under TLS, an EOF without close_notify matches both [io.EOF]
-	// and [io.ErrUnexpectedEOF]. If the connection then owes a reply (see [Conn.SetOwing]), the
-	// close waits until nothing is owed, and meanwhile good input is still delivered.
+	// OnClosing runs once before an orderly close, and may write. An orderly close begins after
+	// Close, after bad input, and after an EOF or a shutdown that has no callback of its own. It
+	// gets the input that was not delivered, and the reason. Under TLS, an EOF without
+	// close_notify matches both [io.EOF] and [io.ErrUnexpectedEOF]. If the connection then owes a
+	// reply (see [Conn.SetOwing]), the close waits until nothing is owed, and meanwhile good
+	// input is still delivered.
 	OnClosing func(c *Conn, rest []byte, reason error)
 	// Frame turns each write into the bytes to send: head, and then body, which is usually msg.
 	// If shared is true, msg holds the bytes of a string: Frame must not change them, and the

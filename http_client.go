@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// An HTTPClient makes HTTP/1.1 requests from one loop, and keeps their connections for reuse. The
-// idle connections do not keep Run alive, and close after IdleTimeout or with the loop.
+// An HTTPClient makes HTTP/1.1 requests from one loop, and keeps their connections for reuse.
+// Idle connections do not keep Run alive, and close after IdleTimeout or with the loop.
 type HTTPClient struct {
 	loop          *Loop
 	plain, secure Config

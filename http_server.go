@@ -36,7 +36,7 @@ const (
 // if it gets no requests.
 //
 // MaxMessage limits a request's body, and IdleTimeout, which is set to 60 s, does not count while
-// a reply is being waited for. A header may take 64 KiB and 10 s. Bad input gets a 4xx or 5xx
+// the client waits for a reply. A header may take 64 KiB and 10 s. Bad input gets a 4xx or 5xx
 // status and a close. The server uses Split, OnMessage, OnInput, OnDrain, OnEOF, OnShutdown and
 // OnClosing itself, and Listen panics if the caller has set any of them; [Reply] has callbacks in
 // their place. The other fields, apart from Protocol, are the caller's to set.

@@ -34,7 +34,7 @@ func (h *httpHead) parseRequestLine(line []byte) error {
 	}
 	rest := line[n+1:]
 	end := bytes.IndexByte(rest, ' ')
-	if end <= 0 || bytes.IndexByte(rest, '\t') >= 0 {
+	if end <= 0 || bytes.IndexByte(rest, '\t') >= 0 || bytes.IndexByte(rest, '#') >= 0 {
 		return malformed("request line")
 	}
 	h.method, h.target = methodName(line[:n]), rest[:end:end]
@@ -185,7 +185,8 @@ func (h *httpHead) checkRequest() error {
 	}
 	switch {
 	case h.method == "CONNECT":
-		if name, port, valid := splitHost(h.target); valid && len(name) > 0 && len(port) > 0 {
+		name, port, valid := splitHost(h.target)
+		if number := parseLength(port); valid && len(name) > 0 && number > 0 && number < 1<<16 {
 			return nil
 		}
 	case h.target[0] == '/':

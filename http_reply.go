@@ -120,6 +120,8 @@ func (w Reply) head(status int, length int64, header []string) ([]byte, error) {
 		body.left, body.discard = -1, true
 	case status == 205: // it has no body either, but clients need to be told so
 		body.left, body.discard = 0, true
+	case isHead && length == 0 && given.length < 0: // the body of a GET may be longer, so no length is told
+		body.left = -1
 	case request.method == "CONNECT" && status < 300, length < 0 && request.old:
 		body.left = -1
 		call.last = true // the close ends the body

@@ -132,6 +132,7 @@ func TestHTTPServerFramesEachKindOfReply(t *testing.T) {
 		{"HEAD", head, send(200), "200 OK|Date|Content-Length: 4||", false},
 		{"HEAD of chunks", head, stream(-1), "200 OK|Date|Transfer-Encoding: chunked||", false},
 		{"HEAD with a length", head, func(w Reply) { _ = w.Send(200, nil, "Content-Length", "4096") }, "200 OK|Date|Content-Length: 4096||", false},
+		{"HEAD without a length", head, func(w Reply) { _ = w.Send(200, nil) }, "200 OK|Date||", false},
 		{"length in a field", plainGet, stream(-1, "Content-Length", "4"), "200 OK|Date|Content-Length: 4||body", false},
 		{"reset content", plainGet, send(205), "205 Reset Content|Date|Content-Length: 0||", false},
 		{"no content", plainGet, send(204), "204 No Content|Date||", false},

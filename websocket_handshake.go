@@ -133,7 +133,7 @@ func (ws *WebSocket) confirm(s *wsState, response *httpHead) error {
 		return wsViolation("a wrong " + fieldAccept)
 	case chosen != nil && (s.subprotocol == nil || !isToken(chosen)):
 		return wsViolation("a subprotocol that was not offered")
-	case extensions == 0:
+	case h.Get(fieldExtensions) == nil:
 		return nil
 	case extensions > 1 || !ws.Compress || !deflate.valid || !deflate.serverStartsAfresh || deflate.clientBitsOpen:
 		return wsViolation("an extension on terms that were not offered")

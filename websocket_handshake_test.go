@@ -99,6 +99,24 @@ func TestWebSocketServerJudgesTheHandshake(t *testing.T) {
 	})
 }
 
+func TestWebSocketRefusesAHEADWithoutABody(t *testing.T) { // RFC 9110, 9.3.2
+	eachWayIn(t, func(r connRig, serve func(*Config) *Server) {
+		for _, request := range []string{"HEAD / HTTP/1.1\r\nHost: h\r\n\r\n", "HEAD / HTTP/1.1\r\n\r\n"} {
+			got, err := r.knock(serve(WebSocket{}.Config(nil)), request).rest()
+			r.require(err == nil && strings.HasSuffix(string(got), "\r\n\r\n"), "got %q, %v", got, err)
+		}
+	})
+}
+
+func TestWebSocketUpgradeMayBeToldTheProtocolsName(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		cfg := WebSocket{}.Config(nil)
+		server := r.listen("tcp", HTTPServer(func(w Reply, _ *Request) { _ = w.Upgrade(cfg, "upgrade", "websocket", "A", "b") }))
+		h := r.knock(server, wsRequest).response().Header
+		mustEqual(r.t, strings.Join(append(h["Upgrade"], h["A"]...), ","), "websocket,b")
+	})
+}
+
 func TestWebSocketOriginsCanAllowAll(t *testing.T) {
 	eachConnRig(t, func(r connRig) {
 		r.join(r.listen("tcp", WebSocket{Origins: []string{"*"}}.Config(nil)), "Origin: null")
@@ -340,6 +358,7 @@ func TestWebSocketClientJudgesTheResponse(t *testing.T) {
 		{plain, with(deflateField), 1002},
 		{offering, with("Sec-WebSocket-Extensions: other"), 1002},
 		{offering, with("Sec-WebSocket-Extensions: ;"), 1002},
+		{offering, with("Sec-WebSocket-Extensions:"), 1002},
 		{offering, with("Sec-WebSocket-Extensions: permessage-deflate"), 1002},
 		{offering, with(deflateField, deflateField), 1002},
 		{offering, with(deflateField + "; unknown"), 1002},

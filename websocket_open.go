@@ -107,7 +107,7 @@ func (p *wsProtocol) shake(c *Conn, s *wsState, data []byte, seen int) (size int
 	case malformed && s.client:
 		return 0, wsViolation("a response with a " + bad.what)
 	case malformed:
-		return 0, s.refuse(c, &CloseError{bad.status, bad.what})
+		return 0, s.refuse(c, parser.method, &CloseError{bad.status, bad.what})
 	case size <= len("\r\n") || interim: // the head is still to come
 		s.pass().limitHandshake(c, wsRequestTimeout)
 		return size, nil
@@ -124,14 +124,18 @@ func (p *wsProtocol) shake(c *Conn, s *wsState, data []byte, seen int) (size int
 
 func (p *wsProtocol) answer(c *Conn, s *wsState, request *httpHead) error {
 	if refusal := p.refusal(request, c.TLS() != nil); refusal != nil {
-		return s.refuse(c, refusal)
+		return s.refuse(c, request.method, refusal)
 	}
 	s.respond(c, 101, p.agree(s, request.header, append(make([]string, 0, 10), "Connection", "Upgrade")), "")
 	return nil
 }
 
-func (s *wsState) refuse(c *Conn, refusal *CloseError) error {
-	s.respond(c, refusal.Code, refusal.fields(), refusal.Reason+"\n")
+func (s *wsState) refuse(c *Conn, method string, refusal *CloseError) error {
+	body := refusal.Reason + "\n"
+	if method == "HEAD" {
+		body = ""
+	}
+	s.respond(c, refusal.Code, refusal.fields(), body)
 	return refusal
 }
 
@@ -151,10 +155,16 @@ func (p *wsProtocol) upgrade(w Reply, request *httpHead, cfg *Config, header []s
 		_ = w.Send(refusal.Code, []byte(refusal.Reason+"\n"), refusal.fields()...) // a failure closes the connection too
 		return refusal
 	}
+	var fields []string
+	for pair := range slices.Chunk(header, 2) {
+		if !strings.EqualFold(pair[0], "Upgrade") { // agree adds this field, and a client refuses a second one
+			fields = append(fields, pair...)
+		}
+	}
 	s := wsOf(c)
 	opening := *cfg // OnOpen must run in a turn of the connection, and the drain of the 101 brings one
 	opening.OnDrain = p.drained
-	err := w.switchTo(&opening, p.agree(s, request.header, slices.Clone(header)))
+	err := w.switchTo(&opening, p.agree(s, request.header, fields))
 	if err == nil {
 		s.stage, s.pass().upgraded = wsAgreed, cfg
 	}

@@ -27,7 +27,7 @@ type mmsghdr struct {
 // An envelope is what an mmsghdr points to.
 type envelope struct {
 	payload unix.Iovec
-	control [128]byte // has room for options of the user's, such as timestamps
+	control [256]byte // has room for options of the user's, such as timestamps
 	peer    rawAddr
 }
 
@@ -41,9 +41,9 @@ func (e *envelope) header(payload []byte, addrSize, controlSize int) (h mmsghdr)
 }
 
 // transferMessages makes a call that cannot block, whatever the socket's flags are.
-func transferMessages(call uintptr, fd int, headers []mmsghdr) (int, unix.Errno) {
+func transferMessages(call uintptr, fd int, headers []mmsghdr, flags uintptr) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&headers[0])), uintptr(len(headers)),
-		unix.MSG_DONTWAIT, 0, 0)
+		flags|unix.MSG_DONTWAIT, 0, 0)
 	return max(int(n), 0), errno
 }
 
@@ -55,7 +55,10 @@ func receiveDatagrams(fd int, batch []datagram) (n int, errno unix.Errno) {
 		e := &envelopes[i]
 		headers[i] = e.header(batch[i].payload, len(e.peer), len(e.control))
 	}
-	n, errno = transferMessages(unix.SYS_RECVMMSG, fd, headers[:len(batch)])
+	n, errno = transferMessages(unix.SYS_RECVMMSG, fd, headers[:len(batch)], 0)
+	if n == 0 { // with an option such as IP_RECVERR, the poll reports the socket until its error queue is empty
+		_, _ = transferMessages(unix.SYS_RECVMMSG, fd, headers[:len(batch)], unix.MSG_ERRQUEUE)
+	}
 	for i := range n {
 		e, h := &envelopes[i], &headers[i]
 		batch[i] = datagram{batch[i].payload[:h.size], e.peer.get(), replySource(e.control[:h.Controllen])}
@@ -104,7 +107,7 @@ func sendDatagrams(fd int, unsent []datagram, maySegment bool) (n int, errno uni
 		}
 		ends[used+1] = ends[used] + count
 	}
-	n, errno = transferMessages(unix.SYS_SENDMMSG, fd, headers[:used])
+	n, errno = transferMessages(unix.SYS_SENDMMSG, fd, headers[:used], 0)
 	return ends[n], errno
 }
 

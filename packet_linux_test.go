@@ -113,3 +113,32 @@ func TestWorkersShareAPortForDatagrams(t *testing.T) {
 		r.require(served[0].Load() > 0 && served[1].Load() > 0, "one loop served all")
 	})
 }
+
+// The poll reports a socket for as long as its error queue holds anything.
+func TestAnErrorQueueDoesNotMakeTheLoopSpin(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		r.recordLog()
+		gone, address := r.listenPacket("127.0.0.1:0", nil)
+		p, _ := r.listenPacket("127.0.0.1:0", nil)
+		socket, _ := p.SyscallConn()
+		check(r.t, errors.Join(gone.Close(), switchOn(socket, unix.SOL_IP, unix.IP_RECVERR)))
+		for size := range 50 {
+			check(r.t, p.WriteTo(make([]byte, size), address))
+		}
+		r.settle()
+	})
+}
+
+func TestTheUsersControlMessagesLeaveRoomForTheReplyAddress(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		p, own := r.listenPacket(":0", echoDatagram)
+		socket, _ := p.SyscallConn()
+		check(r.t, switchOn(socket, unix.SOL_SOCKET, unix.SO_TIMESTAMP))
+		check(r.t, socket.Control(func(fd uintptr) {
+			check(r.t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_TIMESTAMPING, unix.SOF_TIMESTAMPING_SOFTWARE|unix.SOF_TIMESTAMPING_RX_SOFTWARE))
+		}))
+		peer := r.packetPeer(netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 2}), own.Port()))
+		peer.say("ping")
+		peer.receivesDatagram("ping")
+	})
+}

@@ -70,7 +70,7 @@ func (c *Conn) splice() bool {
 	to.keepNonblocking()
 	size, errno := splice(c.io.Fd(), pipe.in, largestBurst)
 	if size == 0 {
-		if errno != 0 && errno != unix.EAGAIN { // the call has used up the socket's error
+		if errno != 0 && errno != unix.EAGAIN && !refusesSplice(errno) { // the call has used up the socket's error
 			c.receivedNothing(errno)
 		}
 		return false // a read tells EOF from urgent data
@@ -79,9 +79,14 @@ func (c *Conn) splice() bool {
 	sent, errno := splice(pipe.out, to.io.Fd(), size)
 	to.countWrite(sent)
 	pipe.drainInto(to, size-sent)
-	to.sent(0, size-sent, errno)
+	if !refusesSplice(errno) {
+		to.sent(0, size-sent, errno)
+	}
 	return true
 }
+
+// refusesSplice reports whether an error concerns only splice, so that read and write still work.
+func refusesSplice(errno unix.Errno) bool { return errno == unix.EINVAL || errno == unix.ENOSYS }
 
 // drainInto queues what the socket has refused, to leave the pipe empty.
 func (p *relayPipe) drainInto(to *Conn, left int) {

@@ -87,6 +87,17 @@ func TestARelayHoldsBackOnlyTheDirectionThatIsFull(t *testing.T) {
 	})
 }
 
+func TestARelayCopiesWhereSpliceIsRefused(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		_, b, left, right := r.relayed("tcp", Config{})
+		_, err := unix.FcntlInt(uintptr(b.fd()), unix.F_SETFL, unix.O_NONBLOCK|unix.O_APPEND) // splice(2) gives EINVAL for this
+		check(r.t, err)
+		sent := left.startSending(bulk())
+		right.receives(bulk())
+		check(r.t, sent())
+	})
+}
+
 func TestARelayPassesOnEveryCutAsAReset(t *testing.T) {
 	for name, cut := range map[string]func(r connRig, a *connProbe, left connPeer){
 		"a reset":      func(_ connRig, _ *connProbe, left connPeer) { left.reset() },

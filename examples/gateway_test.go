@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -168,6 +169,8 @@ func upstream(w http.ResponseWriter, r *http.Request) {
 		defer conn.Close()
 		_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n\r\nfirst")
 		_, _ = io.Copy(conn, conn)
+	case "/api/fields":
+		fmt.Fprintf(w, "<%s|%s|%s>\n", strings.Join(r.Header["Via"], ","), r.Header.Get("Max-Forwards"), r.Header.Get("Upgrade"))
 	case "/api/file":
 		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("content"))
 	default:
@@ -196,6 +199,23 @@ func TestGatewayProxiesBothWaysAtOnce(t *testing.T) {
 
 		if all, err := io.ReadAll(t.dial(g.address).send("GET /api/cut HTTP/1.0\r\n\r\n")); err == nil {
 			t.Errorf("%q has ended cleanly", all)
+		}
+	})
+}
+
+// The numbers are those of sections of RFC 9110.
+func TestGatewayKeepsTheRulesForAnIntermediary(t *testing.T) {
+	const target = " /api/fields HTTP/1.1\r\nHost: h\r\n"
+	eachBackend(t, func(t rig) {
+		g := t.gateway(upstream)
+		for request, want := range map[string]string{
+			"GET" + target + "Via: 1.0 first\r\nMax-Forwards: 0":                  "<1.0 first,1.1 gateway|0|>", // 7.6.3
+			"OPTIONS" + target + "max-forwards: 5":                                "<1.1 gateway|4|>",           // 7.6.2
+			"OPTIONS" + target + "Max-Forwards: 0":                                "HTTP/1.1 501",
+			"GET" + target + "Connection: upgrade\r\nUpgrade: WebSocket":          "<1.1 gateway||websocket>", // 7.8
+			"GET /metrics HTTP/1.1\r\nHost: h\r\nAuthorization: bEARER  " + token: "HTTP/1.1 200",             // 11.1
+		} {
+			t.dial(g.address).send(request + "\r\n\r\n").find(regexp.QuoteMeta(want))
 		}
 	})
 }

@@ -70,7 +70,10 @@ func (g *gateway) route(w ev.Reply, r *ev.Request) {
 
 func (g *gateway) hasToken(header ev.Header, query string) bool {
 	values, _ := url.ParseQuery(query)
-	given := cmp.Or(values.Get("token"), strings.TrimPrefix(string(header.Get("Authorization")), "Bearer "))
+	given := values.Get("token")
+	if words := strings.Fields(string(header.Get("Authorization"))); len(words) == 2 && strings.EqualFold(words[0], "Bearer") {
+		given = cmp.Or(given, words[1])
+	}
 	return subtle.ConstantTimeCompare([]byte(given), []byte(g.token)) == 1
 }
 

@@ -7,6 +7,9 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/ev/ev"
 )
@@ -53,16 +56,36 @@ func store(body io.Reader, directory string) (name string, err error) {
 	return filepath.Base(f.Name()), err
 }
 
+// forwardedFields returns the header to send upstream, as RFC 9110, section 7.6, has it.
+func forwardedFields(r *ev.Request) (header []string, mayForward bool) {
+	header = append(r.Header.Pairs(), "Via", "1.1 gateway")
+	if r.Method != "OPTIONS" && r.Method != "TRACE" {
+		return header, true
+	}
+	for pair := range slices.Chunk(header, 2) {
+		if hops, err := strconv.Atoi(pair[1]); err == nil && strings.EqualFold(pair[0], "Max-Forwards") {
+			pair[1] = strconv.Itoa(hops - 1)
+			return header, hops > 0
+		}
+	}
+	return header, true
+}
+
 // proxy streams a request to the upstream server, and the response back.
 func proxy(w ev.Reply, r *ev.Request, client *ev.HTTPClient, upstream string) {
-	f := &ev.Fetch{Method: r.Method, URL: upstream + string(r.Target), Header: r.Header.Pairs()}
+	header, mayForward := forwardedFields(r)
+	if !mayForward {
+		_ = w.Send(501, nil) // the gateway has no OPTIONS or TRACE of its own
+		return
+	}
+	f := &ev.Fetch{Method: r.Method, URL: upstream + string(r.Target), Header: header}
 	ctx, cancel := context.WithCancel(context.Background())
 	body, pipe := io.Pipe()
 	w.OnClose(func(err error) { cancel(); pipe.CloseWithError(err) })
 	if r.Header.Get("Content-Length") != nil || r.Header.Get("Transfer-Encoding") != nil {
 		f.Upload = body
 		pipeBody(w, pipe)
-	} else if string(r.Header.Get("Upgrade")) == "websocket" {
+	} else if strings.EqualFold(string(r.Header.Get("Upgrade")), "websocket") {
 		f.Header = append(f.Header, "Upgrade", "websocket")
 		f.Upgrade = func(response *ev.Response, server *ev.Conn) {
 			if err := w.Upgrade(nil, response.Header.Pairs()...); err != nil {

@@ -127,7 +127,7 @@ func (c *Conn) connect(fd int) {
 func (c *Conn) establish() {
 	c.moveLife(established)
 	c.extra.rare.setup.stop()
-	c.restartTimeouts()
+	c.syncTimeouts()
 	if c.drain == noticeAwaited || c.output != outputOpen {
 		c.flushSoon()
 	}
@@ -162,7 +162,7 @@ func (c *Conn) SetConfig(cfg *Config) {
 		if c.extra.rare.tls != nil && !c.extra.rare.tls.started() {
 			c.startHandshake()
 		}
-		c.restartTimeouts()
+		c.syncTimeouts()
 	}
 	if protocol := c.Config().Protocol; protocol == nil || protocol != old.Protocol {
 		c.changeProtocol(old)

@@ -16,20 +16,22 @@ import (
 //  1. beginClose refuses further writes.
 //  2. If there is a protocol, announceClose lets it write its last words, and waits for the
 //     replies that it owes. A protocol with a last frame adds that, and may wait for the answer.
-//  3. closeOutput puts EOF behind the queue. Flushes send the queue, and under TLS, encrypt
+//  3. closeOutput puts EOF behind the queue. Flushes send the queue, and under TLS, refillWire
 //     adds close_notify behind it.
 //  4. After each flush, finishOutput sends the FIN once the kernel has all of that.
 //  5. checkClose waits until the peer has received it all and has closed too.
 //  6. end closes the descriptor, and the next turn calls OnClose.
 //
-// Every other way to close goes straight to end.
+// Abort, timeouts, panics and Server.Close skip these steps and call end.
 
 // An ending is the state of a connection that is on its way out.
 type ending struct {
-	reason    error
-	badInput  error // why input was rejected, if it was
-	lost      bool  // some output will not arrive
-	premature bool  // it ended during its dial or handshake
+	reason       error
+	badInput     error // why input was rejected, if it was
+	lost         bool  // some output will not arrive
+	awaitsAnswer bool  // the protocol's last frame is queued, and it waits for the peer's
+	hurried      error // the reason of a cut that waits only for OnClosing
+	premature    bool  // it ended during its dial or handshake
 
 	timer    *Timer        // brings checkClose back
 	left     int64         // the output that was undelivered when checkClose last looked
@@ -39,6 +41,7 @@ type ending struct {
 	detached net.Conn
 }
 
+// ending makes the state on first use.
 func (c *Conn) ending() *ending {
 	r := c.rare()
 	if r.ending == nil {
@@ -77,6 +80,9 @@ func (c *Conn) CloseFor(reason error) error {
 }
 
 func (c *Conn) beginClose(reason error) {
+	if c.parting == owingReply && c.ending().awaitsAnswer && c.input != inputOpen && !c.hasEnded() {
+		c.closeOutput() // the answer can no longer come
+	}
 	if c.parting != staying || c.hasEnded() {
 		return
 	}
@@ -85,7 +91,7 @@ func (c *Conn) beginClose(reason error) {
 	case c.output == outputFailed:
 		c.end(abruptly, c.ending().reason)
 	case c.life != established && c.Buffered() == 0:
-		c.end(cleanly, cmp.Or(reason, net.ErrClosed))
+		c.end(cleanlyIfWhole, cmp.Or(reason, net.ErrClosed))
 	case c.Config().OnClosing != nil || c.is(owing):
 		c.ending().reason = reason
 		c.moveParting(announcing)
@@ -101,7 +107,7 @@ func (c *Conn) beginClose(reason error) {
 
 // announceClose runs in a turn, once all that Send had accepted is in the queue.
 func (c *Conn) announceClose() {
-	c.moveParting(finishing)
+	c.moveParting(owingReply)
 	if c.output == outputFrozen {
 		c.moveOutput(outputOpen)
 	}
@@ -114,22 +120,31 @@ func (c *Conn) announceClose() {
 		c.account()
 	}
 	switch {
-	case c.parting != finishing || c.hasEnded(): // OnClosing has closed it
+	case c.parting != owingReply || c.hasEnded(): // OnClosing has closed it
 	case !c.is(owing):
 		c.closeOutput()
 	case c.output == outputOpen:
 		c.allowSends()
 		c.schedule() // for input that was read before
 	}
+	if reason := c.ending().hurried; reason != nil {
+		c.cut(cleanlyIfWhole, reason)
+	}
 }
 
+// closeOutput first queues the protocol's last frame, if it has one. If that awaits an answer,
+// the output stays open, and closeOutput is called again when the wait is over.
 func (c *Conn) closeOutput() {
 	e := c.ending()
 	c.refuseSends()
 	if c.output == outputOpen && c.Config().hasLastFrame() {
 		_ = c.enqueueFrame(nil, false) // a failure ends the connection
-		if c.hasEnded() || c.is(owing) && (c.input == inputOpen || c.input == inputExhausted) {
-			c.schedule() // for input that was read before
+		if c.hasEnded() {
+			return
+		}
+		if e.awaitsAnswer = c.is(owing) && (c.input == inputOpen || c.input == inputExhausted); e.awaitsAnswer {
+			c.schedule()                   // for input that was read before
+			c.checkCloseAfter(time.Second) // a peer that stalls is given up as in any close
 			return
 		}
 		c.unset(owing)
@@ -142,7 +157,7 @@ func (c *Conn) closeOutput() {
 		c.warn("ev: bad input", e.badInput)
 	}
 	c.moveParting(closing)
-	c.stopTimeouts()
+	c.syncTimeouts()
 	if c.output == outputOpen {
 		c.moveOutput(outputEnding)
 	}
@@ -197,7 +212,7 @@ func (c *Conn) Detach(fn func(nc net.Conn, unread []byte, err error)) error {
 	c.refuseSends()
 	c.moveParting(detaching)
 	c.moveOutput(outputFrozen)
-	c.stopTimeouts()
+	c.syncTimeouts()
 	c.flushSoon()
 	return nil
 }
@@ -211,7 +226,7 @@ func (c *Conn) handOver() {
 		nc = c.extra.rare.tls.detach(nc)
 	}
 	c.ending().detached = nc
-	c.end(cleanly, err)
+	c.end(cleanlyIfWhole, err)
 }
 
 // finishOutput follows each flush once writes are refused.
@@ -222,9 +237,9 @@ func (c *Conn) finishOutput() {
 	case c.parting == detaching && c.flushed():
 		c.schedule() // the descriptor is handed over in a turn, when no read is under way
 		return
-	case !c.onlyFINIsLeft():
+	case !c.onlyFINIsLeft(): // there is more to send, or the FIN has been sent
 	case c.parting == closing && !c.awaitsPeersEOF() && c.undelivered() == 0 && !c.resetHidesLoss():
-		c.end(cleanly, c.ending().reason) // closing the descriptor sends the FIN
+		c.end(cleanlyIfWhole, c.ending().reason) // closing the descriptor sends the FIN
 		return
 	default:
 		c.moveOutput(outputShut)
@@ -261,8 +276,8 @@ func (c *Conn) undelivered() int64 {
 // awaitsPeersEOF reports whether a close lingers, so that late input cannot cause a reset.
 func (c *Conn) awaitsPeersEOF() bool {
 	cfg := c.Config()
-	unanswered := c.ending().badInput != nil && cfg.OnClosing == nil // a peer at fault is not waited for
-	return !c.sawEOF() && cfg.Linger >= 0 && !unanswered && c.medium.isSocket()
+	peerAtFault := c.ending().badInput != nil && cfg.OnClosing == nil // and it has no answer to read
+	return !c.sawEOF() && cfg.Linger >= 0 && !peerAtFault && c.medium.isSocket()
 }
 
 // checkClose ends a Close or Detach that is complete or stuck. The kernel has no event for
@@ -284,7 +299,7 @@ func (c *Conn) checkClose() {
 	waited := now - e.progress
 	switch {
 	case delivered && (!c.awaitsPeersEOF() || waited >= patience):
-		c.end(cleanly, e.reason)
+		c.end(cleanlyIfWhole, e.reason)
 	case waited >= patience:
 		c.end(abruptly, errStalled)
 	case c.awaitsPeersEOF() || !c.flushed(): // the poll will bring it back sooner

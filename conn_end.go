@@ -13,9 +13,9 @@ import (
 type manner uint8
 
 const (
-	cleanly    manner = iota // send what the socket takes now, and then EOF, if that was everything
-	afterFault               // send what the socket takes now, and then a reset
-	abruptly                 // send only a reset
+	cleanlyIfWhole manner = iota // send what the socket takes now, and then EOF, if that was everything
+	afterFault                   // send what the socket takes now, and then a reset
+	abruptly                     // send only a reset
 )
 
 // Abort ends the connection now, drops its output, and resets a TCP peer, so that it does
@@ -27,6 +27,10 @@ func (c *Conn) Abort(reason error) {
 
 // cut is end for a connection that may have been closing already for a more telling reason.
 func (c *Conn) cut(how manner, reason error) {
+	if how == cleanlyIfWhole && c.parting == announcing && c.underway() == 0 {
+		c.ending().hurried = reason // OnClosing, which is about to run, may complete the stream
+		return
+	}
 	if e := c.extra.rare.ending; e != nil && e.reason != net.ErrClosed && e.reason != io.EOF {
 		reason = cmp.Or(e.reason, reason)
 	}
@@ -42,7 +46,7 @@ func (c *Conn) end(how manner, reason error) {
 		return
 	}
 	c.refuseSends()
-	whole := how == cleanly && !c.hasMoreToSay()
+	whole := how == cleanlyIfWhole && !c.hasMoreToSay()
 	if how != abruptly && c.io.fd >= 0 {
 		if c.salvage(whole); c.hasEnded() { // the socket has failed meanwhile
 			return
@@ -69,9 +73,10 @@ func (c *Conn) end(how manner, reason error) {
 	c.schedule()
 }
 
-// hasMoreToSay reports whether output is still expected from a protocol, from Go or from a relay.
+// hasMoreToSay reports whether output is still expected from a protocol, from Go, from
+// a relay, or from whoever was to get the descriptor.
 func (c *Conn) hasMoreToSay() bool {
-	expected := c.is(owing) || c.held(byWork) || c.extra.partner != nil
+	expected := c.is(owing) || c.held(byWork) || c.extra.partner != nil || c.parting == announcing || c.parting == detaching
 	return expected && c.output <= outputFrozen
 }
 
@@ -93,14 +98,14 @@ func (c *Conn) salvage(whole bool) {
 
 func (c *Conn) stopEverything() {
 	r := c.extra.rare
-	c.stopTimeouts()
+	c.syncTimeouts()
 	if r.ending.timer != nil {
 		r.ending.timer.Stop()
 	}
 	r.setup.stop()
 	r.reading.stop()
 	r.writing.stop()
-	c.extra.rare.tls.abandon()
+	r.tls.abandon()
 	c.dropOutput()
 }
 

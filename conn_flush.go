@@ -32,7 +32,7 @@ func (c *Conn) flush() {
 	if c.hasEnded() {
 		return
 	}
-	if c.out.size > 0 || c.extra != &noExtras || c.holds != 0 || c.charged != 0 {
+	if c.out.size > 0 || c.extra != &noExtras || c.holds != 0 || c.charged != 0 { // the usual flush has left nothing to look at
 		c.checkCongestion()
 		c.account()
 	}
@@ -87,13 +87,14 @@ func (c *Conn) push(limit int) {
 	}
 }
 
-// sendable returns how many bytes of the wire may be sent now, up to limit.
+// sendable returns how many bytes of the wire may be sent now, up to limit. To know that, it
+// encrypts output and books it with the rates.
 func (c *Conn) sendable(limit int) int {
 	if c.life == connecting || c.is(blocked) || c.output >= outputShut {
 		return 0
 	}
 	if c.extra.rare.tls != nil {
-		c.encrypt()
+		c.refillWire()
 	}
 	size := int(min(c.wire().size, int64(limit), largestPush))
 	if t := c.extra.rare.writing; t != nil && size > 0 {

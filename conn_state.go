@@ -7,8 +7,8 @@ import (
 
 // A connection is four small state machines: its life, its input, its output, and how far
 // an orderly close has come. Each has a table of its legal moves and one function that
-// makes them. The states of each are declared in the order in which they usually follow
-// each other, so they can be compared with < and >.
+// makes them. The states of each are declared so that those which allow more come first,
+// and so they can be compared with < and >.
 
 // A life says whether a connection has a descriptor and can carry messages.
 type life uint8
@@ -72,16 +72,16 @@ type parting uint8
 
 const (
 	staying    parting = iota
-	finishing          // OnClosing has been called, and the close waits for a reply that is owed
-	announcing         // OnClosing is due; this comes before finishing, which still takes input
+	owingReply         // OnClosing has been called; input and output go on until nothing is owed
+	announcing         // OnClosing is due, and until then there is no input or output
 	closing            // the output is being delivered, and input is discarded
 	detaching          // the output is being sent, and then the descriptor is handed over
 )
 
 var partingMoves = [][]parting{
 	staying:    {announcing, closing, detaching},
-	announcing: {finishing},
-	finishing:  {closing, detaching},
+	announcing: {owingReply},
+	owingReply: {closing, detaching},
 	closing:    {},
 	detaching:  {},
 }
@@ -104,7 +104,7 @@ func (c *Conn) hasEnded() bool { return c.life >= ended }
 func (c *Conn) sawEOF() bool   { return c.input >= inputExhausted }
 
 // takesInput reports whether no close stands in the way of more messages.
-func (c *Conn) takesInput() bool { return c.parting <= finishing && !c.hasEnded() }
+func (c *Conn) takesInput() bool { return c.parting <= owingReply && !c.hasEnded() }
 
 // A hold is a reason why input waits. Each has one owner, which alone sets and clears it.
 type hold uint8

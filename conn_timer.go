@@ -31,8 +31,9 @@ func (c *Conn) newTimer(fn func(*Timer)) *Timer {
 	return t
 }
 
-// restartTimeouts starts or stops the timers of IdleTimeout and MaxSilence, as the Config says.
-func (c *Conn) restartTimeouts() {
+// syncTimeouts follows a change of the Config or of the states. It restarts the timers of
+// IdleTimeout and MaxSilence while messages can flow, and otherwise stops them.
+func (c *Conn) syncTimeouts() {
 	var idle, silence time.Duration
 	if cfg := c.Config(); c.life == established && c.takesInput() {
 		idle, silence = cfg.IdleTimeout, cfg.MaxSilence
@@ -45,9 +46,6 @@ func (c *Conn) restartTimeouts() {
 		c.restartTimer(&c.extras().silence, silence/2, func(t *Timer) { t.Data.(*Conn).checkSilence() })
 	}
 }
-
-// stopTimeouts is for a connection whose state has no use for them any more.
-func (c *Conn) stopTimeouts() { c.restartTimeouts() }
 
 func (c *Conn) restartTimer(timer **Timer, after time.Duration, fn func(*Timer)) {
 	switch {
@@ -86,7 +84,7 @@ func (c *Conn) checkIdle() {
 	}
 	switch before, left := c.measureUndelivered(); left {
 	case 0:
-		c.cut(cleanly, errIdle)
+		c.cut(cleanlyIfWhole, errIdle)
 	case before:
 		c.cut(abruptly, errIdle)
 	default: // the kernel sends what it holds without telling

@@ -144,7 +144,7 @@ func (c *Conn) conclude() {
 	case c.hasEnded():
 	case c.held(byHandshake): // the handshake is at work on input that may say why the socket failed
 	case c.output == outputFailed:
-		if c.hasLastWords() {
+		if c.hasInputLeft() {
 			break
 		}
 		c.end(abruptly, c.ending().reason)
@@ -169,9 +169,9 @@ func (c *Conn) conclude() {
 	}
 }
 
-// hasLastWords reports whether a failed socket still has input to deliver. A peer that
+// hasInputLeft reports whether a failed socket still has input to deliver. A peer that
 // answers and then resets has often said why.
-func (c *Conn) hasLastWords() bool {
+func (c *Conn) hasInputLeft() bool {
 	if c.held(byProtocol) { // it waits for replies that can no longer be sent
 		return false
 	}

@@ -103,6 +103,7 @@ func (c *Conn) arrive(p []byte) {
 	if c.parting == announcing {
 		c.schedule()
 	}
+	c.flushSoon() // even if nothing was queued, a close may have been waiting for this
 }
 
 func (c *Conn) refuseSends()    { c.sending.Or(sendsRefused) }

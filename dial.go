@@ -46,7 +46,7 @@ func (c *Conn) limitSetup(timeout time.Duration) {
 		case c.is(readable) || c.hasUnreadInput() || c.held(byHandshake): // the peer is not the slow one
 			t.Reset(patrolInterval)
 		case c.life == handshaking:
-			c.end(cleanly, errHandshake)
+			c.end(cleanlyIfWhole, errHandshake)
 		default:
 			c.failDial(os.ErrDeadlineExceeded)
 		}

@@ -101,7 +101,7 @@ func (c *Conn) SetOwing(owes, holdInput bool) {
 		c.set(owing)
 	} else if c.is(owing) {
 		c.unset(owing)
-		if c.parting == finishing && !c.hasEnded() {
+		if c.parting == owingReply && !c.hasEnded() {
 			c.closeOutput()
 		}
 	}

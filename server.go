@@ -275,7 +275,7 @@ func (s *Server) Shutdown(timeout time.Duration, done func()) {
 }
 
 // Close frees the address at once, and closes the server's connections with
-// [net.ErrClosed], after sending what their sockets take without waiting. A peer that does not
+// [net.ErrClosed], after sending what their sockets take without waiting. A TCP peer that does not
 // get everything is reset. If the server is closed already, Close returns [net.ErrClosed].
 func (s *Server) Close() error {
 	s.loop.checkOwner("Server.Close")
@@ -294,7 +294,7 @@ func (s *Server) close(reason error) {
 	s.stopListening()
 	s.deadline.Stop()
 	if s.conns.Load() > 0 {
-		s.eachConn(func(c *Conn) { c.cut(cleanly, reason) })
+		s.eachConn(func(c *Conn) { c.cut(cleanlyIfWhole, reason) })
 	}
 	delete(s.loop.streams().listeners, s)
 	s.loop.release()

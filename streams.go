@@ -157,10 +157,10 @@ func (s *streams) givesWay() bool {
 	}
 	visits := 0
 	for listener := range s.listeners {
-		if listener.poll(); visits == mostVisits {
+		listener.poll()
+		if visits++; visits == mostVisits {
 			break
 		}
-		visits++
 	}
 	s.visited = l.clock()
 	othersWait := l.timers.earliest() <= now || l.stats.Pending > 0 || l.mail.hasPosts()
@@ -255,7 +255,7 @@ func (s *streams) close() {
 	for l := range s.listeners {
 		_ = l.Close()
 	}
-	s.each(func(c *Conn) { c.cut(cleanly, net.ErrClosed) })
+	s.each(func(c *Conn) { c.cut(cleanlyIfWhole, net.ErrClosed) })
 	for s.conns != nil { // until every OnClose has run
 		s.serve()
 	}

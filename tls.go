@@ -18,9 +18,9 @@ type tlsFilter struct {
 	transport tlsTransport
 	handshake *tlsHandshake // nil once it has succeeded
 
-	wire    outbox // encrypted output
-	trailer int64  // how many bytes that were last put on the wire are TLS's own, and not the user's
-	ended   error  // what has ended the input: nil for close_notify
+	wire     outbox // encrypted output
+	trailer  int64  // how many bytes that were last put on the wire are TLS's own, and not the user's
+	inputErr error  // what has ended the input, unless that was close_notify
 }
 
 const tlsLargestData = 16 << 10
@@ -74,9 +74,9 @@ func (c *Conn) decrypt(input []byte) []byte {
 	if err != nil {
 		c.exhaustInput()
 		if err != io.EOF {
-			f.ended = err
+			f.inputErr = err
 		} else if t.eof {
-			f.ended = errBareEOF
+			f.inputErr = errBareEOF
 		}
 	}
 	if min(f.trailer, f.wire.size) > min(c.Config().maxBuffered(), largestChunk) { // TLS answers some records by itself
@@ -87,23 +87,23 @@ func (c *Conn) decrypt(input []byte) []byte {
 
 // failure returns the error that has ended the input. As in crypto/tls, a bare EOF is none.
 func (f *tlsFilter) failure() error {
-	if f == nil || f.ended == errBareEOF {
+	if f == nil || f.inputErr == errBareEOF {
 		return nil
 	}
-	return f.ended
+	return f.inputErr
 }
 
 // qualify tells OnClosing whether an EOF came without close_notify.
 func (f *tlsFilter) qualify(reason error) error {
-	if f != nil && reason == io.EOF && f.ended == errBareEOF {
+	if f != nil && reason == io.EOF && f.inputErr == errBareEOF {
 		return errBareEOF
 	}
 	return reason
 }
 
-// encrypt refills an empty wire from the queue, so that gathered writes share records. Behind
-// the last of an output that is ending, it puts close_notify.
-func (c *Conn) encrypt() {
+// refillWire encrypts more of the queue once the wire is empty, so that gathered writes share
+// records. Behind the last of an output that is ending, it puts close_notify.
+func (c *Conn) refillWire() {
 	f := c.extra.rare.tls
 	if c.life != established || f.wire.size > 0 {
 		return
@@ -129,7 +129,7 @@ func (c *Conn) encrypt() {
 	}
 }
 
-// writeWire takes what crypto/tls writes. It counts as TLS's own until encrypt says otherwise.
+// writeWire takes what crypto/tls writes. It counts as TLS's own until refillWire says otherwise.
 func (c *Conn) writeWire(p []byte) {
 	if f := c.extra.rare.tls; c.output < outputShut {
 		f.wire.write(p, 0)
@@ -165,7 +165,7 @@ func (c *Conn) failHandshake(err error) {
 			e.reason = fmt.Errorf("%w (%w)", err, e.reason)
 		}
 	}
-	c.cut(cleanly, err) // which sends this end's alert
+	c.cut(cleanlyIfWhole, err) // which sends this end's alert
 }
 
 // detach returns a connection that goes on with TLS over nc.

@@ -163,6 +163,7 @@ func TestMaxSilenceIsRenewedByInputAlone(t *testing.T) {
 			pass(time.Second)
 		}
 		r.require(!p.closed && probes == 4, "closed with %v, after %d calls of OnSilence", p.reason, probes)
+		eventually(r.t, "the output is acknowledged", func() bool { return p.undelivered() == 0 }) // or the peer seems to be reading
 		pass(2 * time.Second)
 		r.require(p.closed, "not closed in time")
 		mustMatch(r.t, p.reason, os.ErrDeadlineExceeded)

@@ -512,7 +512,10 @@ func TestPlainHTTPRequestAllocatesNothing(t *testing.T) {
 
 func TestHTTPServerMovesTrickledInputOnlyAFewTimes(t *testing.T) {
 	eachBackend(t, func(t *testing.T, l *Loop) {
-		const size = 5000
+		size := 5000
+		if testing.Short() { // under emulation, a longer header could meet the server's time limit
+			size = 500
+		}
 		p := connectedWire(t, l, HTTPServer(func(w Reply, r *Request) { _ = w.Send(200, r.Body) }))
 		long := strings.Repeat("a", size)
 		input := fmt.Appendf(nil, "%sA: %s\r\nContent-Length: %d\r\n\r\n%s", postHead, long, size, long)

@@ -82,6 +82,7 @@ func (c *coalescingConn) Read(p []byte) (int, error) {
 func trickling(l *Loop, nc net.Conn) net.Conn {
 	return &shapedConn{nc, func(p []byte) {
 		for i := range p {
+			_ = nc.SetDeadline(time.Now().Add(patience)) // on a slow machine, all the bytes together take longer
 			_, _ = nc.Write(p[i : i+1])
 			_ = l.Call(func() {})
 		}

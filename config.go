@@ -49,8 +49,9 @@ type Config struct {
 	MaxMessage int
 	// HighWater holds back an accepted connection's input, between two messages, while more
 	// output than this is waiting; 0 means 256 KiB. A negative value turns that off, which suits
-	// clients that write everything before they read. Dialed and adopted connections always read,
-	// so that two ends with full queues cannot wait for each other.
+	// clients that write everything before they read. It also applies to a connection that is
+	// adopted with unread input. Others always read, so that two ends with full queues cannot
+	// wait for each other.
 	HighWater int
 	// MaxBuffered is the most output that may wait in memory after the socket has refused
 	// it; 0 means 64 MiB. A write that would pass it aborts the connection with [ErrOverflow].

@@ -156,3 +156,18 @@ func TestAKeptMessageIsOverwrittenUnderTheRaceDetector(t *testing.T) {
 		r.require(string(kept) != "secret", "the message is still there")
 	})
 }
+
+func TestHighWaterHoldsBackAConnectionThatAnotherServerHasRead(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		address, next := acceptWires(r.t)
+		client, err := net.Dial("tcp", address)
+		check(r.t, err)
+		peer, p := r.peer(client), &connProbe{r: r}
+		cfg := p.observe(Config{Split: Lines, OnMessage: func(c *Conn, _ []byte) { _, _ = c.Write(bulk()) }})
+		p.Conn, err = r.Adopt(next().Conn.(*net.TCPConn), cfg, bytes.Repeat([]byte("\n"), 100))
+		check(r.t, err)
+		r.settle()
+		r.require(!p.closed && len(p.messages) < 10, "it has taken %d requests; closed: %v", len(p.messages), p.reason)
+		peer.receives(bulk())
+	})
+}

@@ -164,7 +164,7 @@ func (c *Conn) bytesOf(k *chunk, size int) []byte {
 // keepNonblocking goes before a call that has no flag to forbid blocking. Another process
 // may share an adopted descriptor, and may have made it blocking.
 func (c *Conn) keepNonblocking() {
-	if c.origin == adopted {
+	if c.origin >= adopted {
 		_ = unix.SetNonblock(c.io.Fd(), true) // the call that follows reports a bad descriptor
 	}
 }

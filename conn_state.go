@@ -156,6 +156,7 @@ const (
 	accepted connOrigin = iota
 	dialed
 	adopted
+	takenOver // adopted from another server, which had read from it
 )
 
 // A medium is the kind of descriptor that a connection has.

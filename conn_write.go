@@ -296,12 +296,12 @@ func (c *Conn) overflow(cause string) {
 	}
 }
 
-// checkCongestion holds back the input of an accepted connection whose replies pile up.
+// checkCongestion holds back the input of a server's connection whose replies pile up.
 func (c *Conn) checkCongestion() {
 	if c.extra.partner != nil {
 		c.checkRelayCongestion()
 		return
 	}
 	piledUp := c.queued() > c.Config().highWater() || c.extra.rare.borrowed.files >= manyFiles
-	c.setHold(byCongestion, piledUp && c.origin == accepted)
+	c.setHold(byCongestion, piledUp && (c.origin == accepted || c.origin == takenOver))
 }

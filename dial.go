@@ -187,6 +187,7 @@ func (c *Conn) dialWithNet(network, address string) {
 // and OnOpen follows. The open file becomes non-blocking for all who share it.
 //
 // Any unread bytes are input that was read from s already. They are copied, and come first.
+// They mark the connection as one that another server has accepted, so HighWater applies to it.
 func (l *Loop) Adopt(s syscall.Conn, cfg *Config, unread ...[]byte) (*Conn, error) {
 	l.checkOwner("Loop.Adopt")
 	if l.closing {
@@ -204,6 +205,7 @@ func (l *Loop) Adopt(s syscall.Conn, cfg *Config, unread ...[]byte) (*Conn, erro
 		c.in = c.in.append(p)
 	}
 	if c.in != nil {
+		c.origin = takenOver
 		c.set(backlog)
 		c.schedule()
 	}

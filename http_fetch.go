@@ -169,10 +169,11 @@ func (x *exchange) pump() {
 		if x.conn == nil { // the buffer may still be in use
 			return
 		}
-		switch x.conn.SetOwing(false, false); {
-		case err == nil:
+		x.conn.SetOwing(false, false)
+		switch err {
+		case nil:
 			_ = x.writer.write(k.room()[:n]) // a failure closes the connection
-		case err == io.EOF:
+		case io.EOF:
 			x.upload = nil
 			_ = x.writer.end()
 		default:

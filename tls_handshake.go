@@ -31,7 +31,7 @@ func (c *Conn) startHandshake() {
 		f.transport.remote = new(net.UnixAddr)
 	}
 	cfg := f.handshake.config
-	if c.origin == accepted || c.origin == adopted && cfg.ServerName == "" && !cfg.InsecureSkipVerify {
+	if c.origin == accepted || c.origin >= adopted && cfg.ServerName == "" && !cfg.InsecureSkipVerify {
 		f.tls = tls.Server(&f.transport, cfg) // a silent client costs no goroutine
 		return
 	}

@@ -18,7 +18,7 @@ import (
 // add a line, is an [os.ErrInvalid], and the client gets a 500 instead.
 type Reply struct {
 	s      *httpSession
-	number uint64
+	number uint32
 }
 
 // Conn returns the connection, for its addresses, TLS state, Loop, Buffered, Pause, Go and Abort.
@@ -90,6 +90,9 @@ func (w Reply) Start(status int, length int64, header ...string) error {
 	b, err := w.head(status, length, header)
 	if err == nil {
 		err = c.writeScratch(b)
+	}
+	if err == nil && call.body.discard {
+		w.s.watchDrain()
 	}
 	if err == nil && call.phase == readingBody && call.endsWithClose() {
 		c.SetOwing(true, false) // so that a cut is a reset
@@ -275,7 +278,7 @@ func (w Reply) OnBody(limit int64, fn func(piece []byte, last bool)) {
 		return
 	case call.phase != deciding:
 		panic("ev: Reply.OnBody is to be called once, for a request that the onHeader of HTTPServer has got")
-	case fn == nil && w.s.server.handler == nil:
+	case fn == nil && w.s.server().handler == nil:
 		panic("ev: Reply.OnBody needs a function, since HTTPServer was given no handler")
 	}
 	call.onBody = fn
@@ -304,6 +307,7 @@ func (w Reply) OnDrain(fn func()) {
 			_, _ = w.s.conn.Write(nil) // the output may have drained already, and this brings another notice
 		}
 		call.onDrain = fn
+		w.s.watchDrain()
 	}
 }
 

@@ -37,7 +37,7 @@ const (
 //
 // MaxMessage limits a request's body, and IdleTimeout, which is set to 60 s, does not count while
 // the client waits for a reply. A header may take 64 KiB and 10 s. Bad input gets a 4xx or 5xx
-// status and a close. The server uses Split, OnMessage, OnInput, OnDrain, OnEOF, OnShutdown and
+// status and a close. The server uses Split, OnMessage, OnInput, OnEOF, OnShutdown and
 // OnClosing itself, and Listen panics if the caller has set any of them; [Reply] has callbacks in
 // their place. The other fields, apart from Protocol, are the caller's to set.
 func HTTPServer(handler func(w Reply, r *Request), onHeader ...func(w Reply, r *Request)) *Config {
@@ -51,11 +51,10 @@ func HTTPServer(handler func(w Reply, r *Request), onHeader ...func(w Reply, r *
 	server.config = Config{
 		Protocol:    server,
 		IdleTimeout: httpIdleTimeout,
-		OnInput:     func(c *Conn, data []byte, seen int) (int, error) { return server.session(c).input(data, seen) },
-		OnDrain:     func(c *Conn) { server.session(c).drained() },
-		OnEOF:       func(c *Conn) { server.session(c).eof() },
-		OnShutdown:  func(c *Conn) { server.session(c).shutdown() },
-		OnClosing:   func(c *Conn, _ []byte, reason error) { server.session(c).closing(reason) },
+		OnInput:     func(c *Conn, data []byte, seen int) (int, error) { return serverSession(c).input(data, seen) },
+		OnEOF:       func(c *Conn) { serverSession(c).eof() },
+		OnShutdown:  func(c *Conn) { serverSession(c).shutdown() },
+		OnClosing:   func(c *Conn, _ []byte, reason error) { serverSession(c).closing(reason) },
 	}
 	return new(server.config)
 }
@@ -68,10 +67,10 @@ type httpServer struct {
 
 func (server *httpServer) callbacks() *Config { return &server.config }
 
-func (server *httpServer) session(c *Conn) *httpSession {
+func serverSession(c *Conn) *httpSession {
 	s := State(c, (*httpSession).release)
 	if s.conn == nil {
-		s.conn, s.server = c, server
+		s.conn = c
 	}
 	return s
 }
@@ -79,12 +78,14 @@ func (server *httpServer) session(c *Conn) *httpSession {
 // An httpSession is the server's side of one connection. It is all that an idle one holds.
 type httpSession struct {
 	conn       *Conn
-	server     *httpServer
 	call       *httpCall    // nil between requests
 	abandoned  *abandonment // of the latest reply that the user did not complete
-	number     uint64       // of the present request, or else of the next
-	emptyLines int          // since the last request
+	draining   *Config      // the copy that watchDrain has made
+	number     uint32       // of the present request, or else of the next
+	emptyLines int32        // since the last request
 }
+
+func (s *httpSession) server() *httpServer { return s.conn.Config().Protocol.(*httpServer) }
 
 func (s *httpSession) reply() Reply { return Reply{s, s.number} }
 
@@ -128,14 +129,14 @@ func (s *httpSession) takeHead(head []byte) error {
 	s.emptyLines = 0
 	call.stopTimingHead()
 	call.last = call.last || !p.persistent() || p.method == "CONNECT" // what follows a CONNECT is for a tunnel
-	if s.server.onHeader == nil {
+	if s.server().onHeader == nil {
 		if err := s.acceptBody(0); err != nil {
 			return err
 		}
 	} else {
 		call.phase = deciding
 		s.conn.SetOwing(true, false)
-		if !s.lend(func() { s.server.onHeader(s.reply(), r) }) {
+		if !s.lend(func() { s.server().onHeader(s.reply(), r) }) {
 			return nil
 		}
 	}
@@ -225,7 +226,7 @@ func (s *httpSession) deliver() {
 		}
 		r := &call.request
 		r.Method, r.Target, r.Header, r.Body = p.method, p.target, p.header, p.body
-		s.server.handler(s.reply(), r)
+		s.server().handler(s.reply(), r)
 	})
 	if unanswered {
 		call.shrink(s.conn)
@@ -257,6 +258,22 @@ func (s *httpSession) refuse(err error) {
 		s.closing(err)
 		s.finish()
 	}
+}
+
+// watchDrain gives the connection a Config with an OnDrain. The shared one has none, because that
+// would cost every whole reply another turn.
+func (s *httpSession) watchDrain() {
+	given := s.conn.Config()
+	if given == s.draining {
+		return
+	}
+	s.draining = new(*given)
+	s.draining.OnDrain = func(c *Conn) {
+		if s.drained(); given.OnDrain != nil {
+			given.OnDrain(c)
+		}
+	}
+	s.conn.SetConfig(s.draining)
 }
 
 func (s *httpSession) drained() {
@@ -320,7 +337,7 @@ func (s *httpSession) retire() {
 
 // An abandonment is kept for a Reply.OnClose that is set too late to hear of it.
 type abandonment struct {
-	number uint64
+	number uint32
 	reason error
 }
 
@@ -328,6 +345,7 @@ type abandonment struct {
 func (s *httpSession) abandon(reason error) {
 	s.abandoned = &abandonment{s.number, closedBy(reason)}
 	s.tellAbandoned(s.call.onClose)
+	s.call.onClose = nil // or release would call it again, should the last write fail
 }
 
 func (s *httpSession) tellAbandoned(onClose func(error)) {

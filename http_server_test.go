@@ -259,7 +259,6 @@ func TestHTTPServerRefusesAFieldThatItHasTaken(t *testing.T) {
 	for name, set := range map[string]func(*Config){
 		"OnMessage":  func(cfg *Config) { cfg.OnMessage = echoBytes },
 		"Split":      func(cfg *Config) { cfg.Split = Lines },
-		"OnDrain":    func(cfg *Config) { cfg.OnDrain = stayOpen },
 		"OnEOF":      func(cfg *Config) { cfg.OnEOF = nil },
 		"OnShutdown": func(cfg *Config) { cfg.OnShutdown = stayOpen },
 	} {
@@ -552,6 +551,21 @@ func TestHTTPHeaderTimeoutSparesTheRepliesBeforeIt(t *testing.T) {
 		}
 		got, err := peer.rest()
 		r.require(err == nil && bytes.Contains(got, []byte(string(body)+"HTTP/1.1 408")), "got %d bytes of over %d, %v", len(got), len(body), err)
+	})
+}
+
+func TestHTTPServerHonoursTheUsersOnDrain(t *testing.T) {
+	eachConnRig(t, func(r connRig) {
+		drains := 0
+		cfg := HTTPServer(func(w Reply, _ *Request) {
+			_ = w.Start(200, 0)
+			w.OnDrain(func() { _ = w.End() })
+		})
+		cfg.OnDrain = func(*Conn) { drains++ }
+		peer := r.connect(r.listen("tcp", cfg).Addr())
+		peer.say(plainGet + "GET / HTTP/1.0\r\n\r\n")
+		got, err := peer.rest()
+		r.require(err == nil && bytes.Count(got, []byte("200 OK")) == 2 && drains >= 2, "%q, %v after %d drains", got, err, drains)
 	})
 }
 

@@ -12,20 +12,20 @@ const many = math.MaxInt
 var commands = []struct {
 	name        string
 	least, most int
-	run         func(s *store, r replier, args [][]byte)
+	run         func(s *store, r *replier, args [][]byte)
 }{
 	{"get", 1, 1, get},
 	{"set", 2, many, set},
 	{"del", 1, many, del},
 	{"expire", 2, 2, expire},
-	{"ttl", 1, 1, func(s *store, r replier, args [][]byte) { r.integer(s.secondsLeft(args[0])) }},
+	{"ttl", 1, 1, func(s *store, r *replier, args [][]byte) { r.integer(s.secondsLeft(args[0])) }},
 	{"ping", 0, 1, ping},
 	{"echo", 1, 1, ping},
-	{"info", 0, many, func(_ *store, r replier, _ [][]byte) { r.bulk("# Persistence\r\nloading:0\r\n") }},
+	{"info", 0, many, func(_ *store, r *replier, _ [][]byte) { r.sharedBulk("# Persistence\r\nloading:0\r\n") }},
 	{"quit", 0, many, quit},
 }
 
-func execute(s *store, r replier, name []byte, args [][]byte) {
+func execute(s *store, r *replier, name []byte, args [][]byte) {
 	for _, command := range commands {
 		switch {
 		case !is(name, command.name):
@@ -40,15 +40,18 @@ func execute(s *store, r replier, name []byte, args [][]byte) {
 	r.fail("unknown command '%.128s'", name) // clients look for the name, to learn what a server lacks
 }
 
-func get(s *store, r replier, args [][]byte) {
-	if e := s.entries[string(args[0])]; e != nil {
-		r.bulk(e.value)
-	} else {
+func get(s *store, r *replier, args [][]byte) {
+	switch e := s.entries[string(args[0])]; {
+	case e == nil:
 		r.text("$-1\r\n")
+	case e.large != "":
+		r.sharedBulk(e.large)
+	default:
+		r.bulk(e.small)
 	}
 }
 
-func set(s *store, r replier, args [][]byte) {
+func set(s *store, r *replier, args [][]byte) {
 	var amount []byte
 	var unit time.Duration
 	for options := args[2:]; len(options) > 0; options = options[2:] {
@@ -79,7 +82,7 @@ func set(s *store, r replier, args [][]byte) {
 	r.text("+OK\r\n")
 }
 
-func del(s *store, r replier, keys [][]byte) {
+func del(s *store, r *replier, keys [][]byte) {
 	var removed int64
 	for _, key := range keys {
 		removed += s.expire(string(key), 0)
@@ -87,28 +90,28 @@ func del(s *store, r replier, keys [][]byte) {
 	r.integer(removed)
 }
 
-func expire(s *store, r replier, args [][]byte) {
+func expire(s *store, r *replier, args [][]byte) {
 	if ttl, valid := duration(r, args[1], time.Second); valid {
 		r.integer(s.expire(string(args[0]), ttl))
 	}
 }
 
-func ping(_ *store, r replier, args [][]byte) {
+func ping(_ *store, r *replier, args [][]byte) {
 	if len(args) == 0 {
 		r.text("+PONG\r\n")
 	} else {
-		r.bulk(string(args[0]))
+		r.bulk(args[0])
 	}
 }
 
-func quit(_ *store, r replier, _ [][]byte) {
+func quit(_ *store, r *replier, _ [][]byte) {
 	r.text("+OK\r\n")
 	_ = r.conn.Close()
 }
 
 // duration reads a number of units, or tells the client that it is not one. The result is
 // between 0 and the 292 years that a time.Duration holds.
-func duration(r replier, digits []byte, unit time.Duration) (_ time.Duration, valid bool) {
+func duration(r *replier, digits []byte, unit time.Duration) (_ time.Duration, valid bool) {
 	n, _ := strconv.ParseInt(string(digits), 10, 64)
 	if strconv.FormatInt(n, 10) != string(digits) { // Redis also refuses a plus sign and leading zeros
 		r.fail("value is not an integer or out of range")

@@ -20,8 +20,9 @@ func main() {
 	db := &store{loop: loop, entries: map[string]*entry{}}
 
 	// One loop runs one callback at a time, so the store needs no lock, and all clients
-	// can share this buffer.
+	// can share these buffers.
 	var args [][]byte
+	var answer replier
 	server, err := loop.Listen("tcp", cmp.Or(flag.Arg(0), "127.0.0.1:6379"), &ev.Config{
 		OnInput: func(c *ev.Conn, data []byte, seen int) (int, error) {
 			size, err := ev.State[scanner](c, nil).scan(data, seen)
@@ -29,13 +30,15 @@ func main() {
 				return 0, err
 			}
 			if args, err = appendArgs(args[:0], data[:size]); len(args) > 0 && err == nil {
-				execute(db, replier{c}, args[0], args[1:])
+				answer.conn = c
+				execute(db, &answer, args[0], args[1:])
 			}
 			return size, err
 		},
 		OnClosing: func(c *ev.Conn, _ []byte, reason error) {
 			if bad, ok := errors.AsType[protocolError](reason); ok {
-				replier{c}.fail("%v", bad)
+				answer.conn = c
+				answer.fail("%v", bad)
 			}
 		},
 		HighWater: -1, // Redis clients write a whole pipeline before they read

@@ -154,27 +154,35 @@ func appendQuoted(word, text []byte, quote byte) (_, rest []byte, err error) {
 
 // A replier writes replies to a client. The replies to a pipeline leave together, and a write
 // that fails closes the connection, so there are no errors to handle.
-type replier struct{ conn *ev.Conn }
+type replier struct {
+	conn *ev.Conn
+	buf  []byte // in which a reply is composed
+}
 
-func (r replier) text(s string) { _, _ = r.conn.WriteString(s) }
+func (r *replier) text(s string) { _, _ = r.conn.WriteString(s) }
 
-func (r replier) integer(n int64) { r.number(':', n) }
+func (r *replier) integer(n int64) { _, _ = r.conn.Write(r.number(':', n)) }
 
-// bulk does not copy a large string, however many clients are waiting for it.
-func (r replier) bulk(s string) {
-	r.number('$', int64(len(s)))
+func (r *replier) bulk(p []byte) {
+	r.buf = append(append(r.number('$', int64(len(p))), p...), crlf...)
+	_, _ = r.conn.Write(r.buf)
+}
+
+// sharedBulk does not copy a large string, however many clients are waiting for it.
+func (r *replier) sharedBulk(s string) {
+	_, _ = r.conn.Write(r.number('$', int64(len(s))))
 	r.text(s)
 	r.text(crlf)
 }
 
-func (r replier) number(kind byte, n int64) {
-	line := strconv.AppendInt(append(make([]byte, 0, 32), kind), n, 10)
-	_, _ = r.conn.Write(append(line, crlf...))
+func (r *replier) number(kind byte, n int64) []byte {
+	r.buf = append(strconv.AppendInt(append(r.buf[:0], kind), n, 10), crlf...)
+	return r.buf
 }
 
 var oneLine = strings.NewReplacer("\r", " ", "\n", " ")
 
 // fail may quote the client's own bytes, which must not end the reply early.
-func (r replier) fail(format string, args ...any) {
+func (r *replier) fail(format string, args ...any) {
 	r.text("-ERR " + oneLine.Replace(fmt.Sprintf(format, args...)) + crlf)
 }

@@ -6,13 +6,17 @@ import (
 	"github.com/ev/ev"
 )
 
+// From this size on, WriteString queues a string without a copy.
+const smallestShared = 16 << 10
+
 type store struct {
 	loop    *ev.Loop
 	entries map[string]*entry
 }
 
 type entry struct {
-	value  string    // immutable, so that replies which are still queued can share it
+	small  []byte    // a small value, which the next SET overwrites
+	large  string    // or a large one, which is immutable, so that queued replies can share it
 	expiry *ev.Timer // timers are cheap enough to give one to every key that expires
 }
 
@@ -23,7 +27,11 @@ func (s *store) set(key, value []byte) {
 		e = new(entry)
 		s.entries[string(key)] = e
 	}
-	e.value = string(value)
+	if len(value) >= smallestShared {
+		e.small, e.large = nil, string(value)
+	} else {
+		e.small, e.large = append(e.small[:0], value...), ""
+	}
 	e.persist()
 }
 

@@ -99,6 +99,9 @@ func TestGatewayRefusesAStrangerBeforeTheBody(t *testing.T) {
 			c := t.dial(g.address).send(start + " HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\nContent-Length: 1000000000\r\n\r\n")
 			c.expect("HTTP/1.1 401")
 		}
+		for _, target := range []string{"/api/../admin", "/api/%2e%2E/admin"} {
+			t.dial(g.address).send("GET " + target + " HTTP/1.1\r\nHost: h\r\n\r\n").expect("HTTP/1.1 400")
+		}
 		g.ask("POST", "/publish", noise(64<<10+1), 413)
 		g.ask("GET", "/subscribe", nil, 400)
 		g.ask("GET", "/other", nil, 404)

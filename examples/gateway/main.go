@@ -52,7 +52,9 @@ type worker struct {
 // route gets each request before any of its body is read.
 func (g *gateway) route(w ev.Reply, r *ev.Request) {
 	path, query, _ := strings.Cut(string(r.Target), "?")
-	switch {
+	switch decoded, err := url.PathUnescape(path); {
+	case err != nil || strings.Contains(decoded, "/.."): // the upstream server might leave /api/ by it
+		_ = w.Send(400, nil)
 	case strings.HasPrefix(path, "/api/"):
 		proxy(w, r, g.workers[w.Conn().Loop()].client, g.upstream)
 	case !g.hasToken(r.Header, query):

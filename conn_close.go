@@ -288,7 +288,8 @@ func (c *Conn) checkClose() {
 	if left == 0 && c.resetHidesLoss() && c.checkSocket() {
 		return
 	}
-	if left != e.left || c.extra.rare.writing.waiting() {
+	waitsForThisEnd := c.extra.rare.writing.waiting() || c.is(dirty) && !c.is(blocked) // for a rate, or for a flush
+	if left != e.left || waitsForThisEnd {
 		e.left, e.progress = left, now
 	}
 	patience := cfg.within(c.streams().timeouts.stall)

@@ -2,6 +2,7 @@ package ev
 
 import (
 	"errors"
+	"slices"
 	"sync"
 )
 
@@ -11,6 +12,7 @@ type httpCall struct {
 	parser    httpParser
 	request   Request
 	lent      bool   // a callback is looking at the request's bytes
+	pipelined bool   // more input has arrived behind it
 	headTimer *Timer // nil unless the head is arriving in pieces
 
 	started bool // the reply's header has been written
@@ -22,6 +24,28 @@ type httpCall struct {
 	onDrain       func()
 	onClose       func(error)
 	eof, shutdown replyEvent
+
+	lastHead *replyHead // outlasts the call
+}
+
+// A replyHead is a status line and the user's fields, checked and ready to send. Most replies
+// have the same ones as the reply before.
+type replyHead struct {
+	status int
+	header []string
+	given  userFields
+	text   []byte
+}
+
+func (h *replyHead) set(status int, header []string) (err error) {
+	if status == h.status && slices.Equal(header, h.header) {
+		return nil
+	}
+	h.status, h.given = 0, userFields{}
+	if h.text, err = h.given.append(appendStatusLine(h.text[:0], status), header); err == nil {
+		h.status, h.header = status, append(h.header[:0], header...)
+	}
+	return err
 }
 
 // A callPhase says how far a request has come. Its reply may start in any phase but the first.
@@ -48,14 +72,18 @@ func (e *replyEvent) occur() {
 
 var errNoBodyWanted = errors.New("ev: HTTP: the reply is complete without a body")
 
-var httpCalls = sync.Pool{New: func() any { return new(httpCall) }}
+var httpCalls = sync.Pool{New: func() any { return &httpCall{lastHead: new(replyHead)} }}
 
 func (call *httpCall) free(c *Conn) {
+	call.clear(c)
+	httpCalls.Put(call)
+}
+
+func (call *httpCall) clear(c *Conn) {
 	call.stopTimingHead()
 	call.parser.reset()
 	call.parser.charge(c)
-	*call = httpCall{}
-	httpCalls.Put(call)
+	*call = httpCall{lastHead: call.lastHead}
 }
 
 func (call *httpCall) stopTimingHead() {

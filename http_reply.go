@@ -141,12 +141,12 @@ func (w Reply) head(status int, length int64, header []string) ([]byte, error) {
 
 // begin returns the status line, the user's fields and the date.
 func (w Reply) begin(status int, header []string, given *userFields) ([]byte, error) {
-	c := w.s.conn
-	b, err := given.append(appendStatusLine(c.scratch(), status), header)
-	if err != nil {
+	c, head := w.s.conn, w.s.call.lastHead
+	if err := head.set(status, header); err != nil {
 		return nil, w.fail(err)
 	}
-	if !given.date {
+	b := append(c.scratch(), head.text...)
+	if *given = head.given; !given.date {
 		b = appendDate(b, c.Loop().Now())
 	}
 	return b, nil

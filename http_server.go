@@ -100,6 +100,7 @@ func (s *httpSession) input(data []byte, seen int) (int, error) {
 		return 0, nil
 	}
 	size, piece, err := p.split(data, seen)
+	call.pipelined = size < len(data)
 	switch {
 	case err != nil:
 	case size == 0 || size > len(data):
@@ -240,11 +241,16 @@ func (s *httpSession) lend(fn func()) (unanswered bool) {
 	call.lent = true
 	fn()
 	call.lent = false
-	if s.call != call {
+	switch {
+	case s.call == call:
+		return true
+	case call.pipelined && s.call == nil: // the next request takes it over
+		call.clear(s.conn)
+		s.call = call
+	default:
 		call.free(s.conn)
-		return false
 	}
-	return true
+	return false
 }
 
 // refuse answers a request that cannot be served, if it still can, and closes the connection.

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // A timeoutError is the reason for a close after one of the package's own time limits.
@@ -118,13 +116,7 @@ func (c *Conn) waitsForRate() bool { return c.held(byRate) || c.extra.rare.writi
 // hasUnreadInput reports whether the peer has sent something that the loop has not come round
 // to, because it is busy or the process was stopped. A timeout must not blame the peer for that.
 func (c *Conn) hasUnreadInput() bool {
-	return c.wantsInput() && c.pollsReadable()
-}
-
-// pollsReadable asks the socket itself whether a read would return, if only with EOF.
-func (c *Conn) pollsReadable() bool {
-	ready, _ := pollFor([]unix.PollFd{{Fd: c.io.fd, Events: unix.POLLIN}}, 0)
-	return ready > 0
+	return c.wantsInput() && isReadable(c.io.fd)
 }
 
 // measureUndelivered returns the undelivered output at the last look, and at this one.

@@ -154,15 +154,18 @@ func (s *Server) accept(_ *IO, ev Events) {
 	if ev&Error != 0 {
 		s.backOff(errUnwatchable)
 	} else {
-		s.poll()
+		s.acceptAll()
 	}
 }
 
-// poll accepts the clients that are waiting.
 func (s *Server) poll() {
-	if !s.listener.Active() {
-		return
+	if s.listener.Active() && isReadable(s.listener.fd) {
+		s.acceptAll()
 	}
+}
+
+// acceptAll accepts the clients that are waiting, up to acceptBatch of them.
+func (s *Server) acceptAll() {
 	_ = unix.SetNonblock(s.listener.Fd(), true) // handing the listener to a child makes it blocking
 	for range acceptBatch {
 		if s.conns.Load() >= s.connLimit() {

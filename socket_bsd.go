@@ -22,6 +22,12 @@ func accept(listener int) (fd int, peer netip.AddrPort, errno unix.Errno) {
 	return fd, addrPort(sa), errno
 }
 
+// isReadable reports whether a read or an accept would return at once.
+func isReadable(fd int32) bool {
+	n, _ := pollFor([]unix.PollFd{{Fd: fd, Events: unix.POLLIN}}, 0)
+	return n > 0
+}
+
 // readableBytes asks by ioctl, since MSG_PEEK would use up the socket's error.
 func readableBytes(fd int) int {
 	const fionread = 0x4004667f // from sys/filio.h; package unix lacks it

@@ -83,6 +83,14 @@ func sendParts(fd int32, parts [][]byte) (int, unix.Errno) {
 	return max(int(n), 0), errno
 }
 
+// isReadable reports whether a read or an accept would return at once. The call is raw, because
+// an ordinary one wakes the runtime's monitor thread, which then costs a busy loop a tenth of its time.
+func isReadable(fd int32) bool {
+	wanted, noWait := unix.PollFd{Fd: fd, Events: unix.POLLIN}, unix.Timespec{}
+	n, _, _ := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&wanted)), 1, uintptr(unsafe.Pointer(&noWait)), 0, 0, 0)
+	return n == 1
+}
+
 // readableBytes asks by ioctl, since MSG_PEEK would use up the socket's error.
 func readableBytes(fd int) int {
 	n, _ := unix.IoctlGetUint32(fd, unix.SIOCINQ)

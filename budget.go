@@ -90,8 +90,8 @@ func (c *Conn) obeyBudget() {
 }
 
 func (b *budget) hold(c *Conn) {
-	// A dialed connection may lead back to this process, and be the reader that the debtor needs.
-	mayHelp := c.origin == dialed && b.debtor.queued() > 0
+	// A dialed or adopted connection may lead back to this process, where its reading frees memory.
+	mayHelp := !c.isServerSide() && b.debtor.queued() > 0
 	if c != b.debtor && !mayHelp && !c.held(byBudget) {
 		c.setHold(byBudget, true)
 		b.waiting = append(b.waiting, c)
@@ -179,7 +179,12 @@ func (c *Conn) hasStalled() bool {
 
 // waitsForPeer reports whether a stall is the peer's fault, and not this end's.
 func (c *Conn) waitsForPeer() bool {
-	return c.is(blocked) || c.queued() == 0 && c.wantsInput() && !c.is(owing) && c.parting == staying
+	if c.is(blocked) {
+		// A peer may have stopped reading because the budget holds back its own output: to this
+		// connection, or, if it is a server in this process, to another.
+		return c.isServerSide() && c.holds != byBudget
+	}
+	return c.queued() == 0 && c.wantsInput() && !c.is(owing) && c.parting == staying
 }
 
 func (b *budget) evict(stalled []*Conn) {

@@ -189,8 +189,13 @@ func (e *chaosEra) relayTo(back net.Conn) (net.Conn, error) {
 	}
 	l := e.workers.Next()
 	return client, l.Post(func() {
-		a, errFront := l.Adopt(front.(syscall.Conn), nil)
-		b, errBack := l.Adopt(back.(syscall.Conn), nil)
+		cfg := &Config{OnClose: func(_ *Conn, reason error) {
+			if errors.Is(reason, ErrOverBudget) {
+				e.t.Errorf("server %d: a relay between healthy peers ended with %v", e.number, reason)
+			}
+		}}
+		a, errFront := l.Adopt(front.(syscall.Conn), cfg)
+		b, errBack := l.Adopt(back.(syscall.Conn), cfg)
 		if err := errors.Join(errFront, errBack); err != nil {
 			e.t.Error(err)
 			return

@@ -159,6 +159,9 @@ const (
 	takenOver // adopted from another server, which had read from it
 )
 
+// isServerSide reports whether the peer is a client of this end.
+func (c *Conn) isServerSide() bool { return c.origin == accepted || c.origin == takenOver }
+
 // A medium is the kind of descriptor that a connection has.
 type medium uint8
 

@@ -303,5 +303,5 @@ func (c *Conn) checkCongestion() {
 		return
 	}
 	piledUp := c.queued() > c.Config().highWater() || c.extra.rare.borrowed.files >= manyFiles
-	c.setHold(byCongestion, piledUp && (c.origin == accepted || c.origin == takenOver))
+	c.setHold(byCongestion, piledUp && c.isServerSide())
 }

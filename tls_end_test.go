@@ -65,6 +65,7 @@ func TestBufferedLeavesOutTheHandshake(t *testing.T) {
 		client.ServerName = "localhost"
 		buffered := -1
 		p := r.dial(r.listen("tcp", &Config{TLS: server}).Addr(), Config{TLS: client, OnOpen: func(c *Conn) { buffered = c.Buffered() }})
+		r.until(func() bool { return p.opened })
 		r.settle()
 		r.require(buffered == 0 && p.drains == 0, "%d bytes waited at OnOpen, and OnDrain ran %d times", buffered, p.drains)
 	})

@@ -52,12 +52,10 @@ func (t *Timer) Reset(after time.Duration) { t.start(after, true) }
 // start leaves the deadline to the next reading of the clock, as fdChange leaves a system
 // call to fdReify. It is kept to one short call, so that the cache misses of several overlap.
 func (t *Timer) start(after time.Duration, cancel bool) {
-	if cancel {
-		t.checkOriginal()
-		t.checkOwner("Timer.Reset")
-		t.clearPending()
-	}
 	l := t.loop
+	if cancel && (raceEnabled || t.position != t.address() || t.Pending() || l.owner.waiting) {
+		t.checkAndCancel()
+	}
 	if !t.Active() {
 		if l.closed {
 			return
@@ -73,6 +71,15 @@ func (t *Timer) start(after time.Duration, cancel bool) {
 	if l.depth == 0 {
 		l.updateClock()
 	}
+}
+
+// checkAndCancel is the part of Reset that is seldom needed.
+//
+//go:noinline
+func (t *Timer) checkAndCancel() {
+	t.checkOriginal()
+	t.checkOwner("Timer.Reset")
+	t.clearPending()
 }
 
 // resetAt is Reset to a time on the loop's clock, which slow callbacks do not postpone.

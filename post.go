@@ -160,27 +160,36 @@ func (m *mailbox) run() {
 	if l.now >= m.windowEnd {
 		m.windowEnd, m.inWindow = l.now+shortestWait, 0
 	}
-	end := never
-	for count := 1; !m.batch.empty(); count++ {
+	end, lastReading, count := never, l.now, postsPerReading
+	for m.runSome(count) {
 		if l.preempted() {
 			return
 		}
-		m.inWindow++
-		m.batch.pop()()
-		if count%postsPerReading != 0 || l.closing {
-			continue
-		}
-		if now := l.clock(); count == postsPerReading {
+		now := l.clock()
+		if end == never {
 			end = now + max(postSlice, now-m.cutAt)
-		} else if now >= end {
+		} else if now >= end && !l.closing {
 			m.cutAt = now
 			break
 		}
+		if count = postsPerReading; now-lastReading < postSlice/50 { // the functions are small
+			count *= 16
+		}
+		lastReading = now
 	}
 	if m.batch.empty() {
 		m.cutAt = never
 	}
 	m.runner.clearPending()
+}
+
+// runSome runs up to count functions, unless it must give way, and reports whether any are left.
+func (m *mailbox) runSome(count int) bool {
+	for l := m.runner.loop; count > 0 && !m.batch.empty() && !l.preempted(); count-- {
+		m.inWindow++
+		m.batch.pop()()
+	}
+	return !m.batch.empty()
 }
 
 // runPosts runs what has been posted so far, without a poll.

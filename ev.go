@@ -33,6 +33,8 @@ type Options struct {
 // A Loop waits for events and runs callbacks. It is not safe for concurrent use,
 // except for [Loop.Post] and [Loop.Call].
 type Loop struct {
+	mail mailbox // first, so that what senders touch lies in one cache line
+
 	backend   backend
 	ring      *ring // nil where reads and writes are plain calls
 	logger    *slog.Logger
@@ -40,7 +42,6 @@ type Loop struct {
 	upper     layer
 	ledger    *ledger
 	owner     owner
-	mail      mailbox
 	files     fileMonitor
 
 	anfds     []anfd

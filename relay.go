@@ -1,6 +1,7 @@
 package ev
 
 import (
+	"cmp"
 	"io"
 	"net"
 )
@@ -67,9 +68,7 @@ func (c *Conn) endRelay(reason error) {
 	case partner == nil:
 	case finished:
 		partner.beginClose(io.EOF)
-	case reason == nil:
-		partner.cut(afterFault, net.ErrClosed)
 	default:
-		partner.cut(afterFault, reason)
+		partner.cut(afterFault, cmp.Or(reason, net.ErrClosed))
 	}
 }

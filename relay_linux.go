@@ -48,7 +48,7 @@ func (p *relayPipe) close() {
 // isBare reports whether bytes may go to and from the socket without being looked at.
 func (c *Conn) isBare() bool {
 	r := c.extra.rare
-	return c.life == established && c.medium.isSocket() && c.extra.rare.tls == nil && r.reading == nil && r.writing == nil
+	return c.life == established && c.medium.isSocket() && r.tls == nil && r.reading == nil && r.writing == nil
 }
 
 // splice relays the input that is waiting, in place of a read, if that is possible and worth it.
@@ -90,13 +90,14 @@ func refusesSplice(errno unix.Errno) bool { return errno == unix.EINVAL || errno
 
 // drainInto queues what the socket has refused, to leave the pipe empty.
 func (p *relayPipe) drainInto(to *Conn, left int) {
-	for buf := to.streams().stagingBuffer; left > 0; {
-		n, _ := unix.Read(p.out, buf())
+	for left > 0 {
+		buf := to.streams().stagingBuffer()
+		n, _ := unix.Read(p.out, buf)
 		if n <= 0 {
 			to.Abort(io.ErrUnexpectedEOF)
 			return
 		}
-		to.out.write(buf()[:n], left)
+		to.out.write(buf[:n], left)
 		to.enqueued()
 		left -= n
 	}
